@@ -1,0 +1,1 @@
+"""What runs beside the target: discovery, probes, kernel names, NVML and host signals."""

@@ -1,0 +1,1 @@
+"""Records in, summary out. Pure: no I/O and no clock."""

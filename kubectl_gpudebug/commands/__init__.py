@@ -1,0 +1,1 @@
+"""One file a verb: parse flags, call the parts, set the exit code."""

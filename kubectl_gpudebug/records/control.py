@@ -1,0 +1,50 @@
+"""The messages that open, keep and close a session."""
+
+from typing import Literal
+
+from kubectl_gpudebug.records.base import Record
+
+PROTOCOL = 1
+
+
+class Hello(Record, frozen=True):
+    """The first frame in each direction."""
+
+    protocol: int
+    version: str
+
+
+class TraceRequest(Record, frozen=True):
+    """What the client asks of the agent. It names the target by `container_id` or by `pid`."""
+
+    container_id: str = ""  # as in the pod's status, without the "containerd://"
+    pid: int = 0
+    inside_pod: bool = False  # the agent spends the target's memory and CPU, so it must guard them
+    volume_paths: tuple[str, ...] = ()  # where the pod's own volumes are mounted: NVML is not trusted there
+    duration_s: float | None = None
+    force: bool = False
+    trust_nvml: bool = False
+    allow_single_step: bool = False
+    attach_method: Literal["auto", "multi", "perf"] = "auto"
+    layer: Literal["driver", "runtime"] = "driver"
+    max_overhead_pct: float = 5.0
+
+
+class Heartbeat(Record, frozen=True):
+    """Sent by both sides, so that each notices a connection that has stalled."""
+
+
+class Stop(Record, frozen=True):
+    """Detach, flush and send `TraceEnd`."""
+
+
+class Ack(Record, frozen=True):
+    """The client has read the last record. An exec stream loses its tail if the agent exits before that."""
+
+
+class Refusal(Record, frozen=True):
+    """The agent could not trace."""
+
+    cause: str
+    next_step: str
+    reason: str = ""

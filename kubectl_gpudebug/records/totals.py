@@ -1,0 +1,91 @@
+"""Exact totals from the BPF maps, as differences from one interval to the next."""
+
+from typing import Literal
+
+from kubectl_gpudebug.records.base import Part, Record
+
+Direction = Literal["HtoH", "HtoD", "DtoH", "DtoD", "unknown", "PtoP"]
+HostMemory = Literal["pageable", "pinned", "managed", "unknown"]
+
+OTHER_KERNELS = 0
+"""The handle under which launches count once the agent's table of kernels is full."""
+
+BUCKETS_PER_DOUBLING = 8
+
+
+def bucket_bounds_ns(bucket: int) -> tuple[int, int]:
+    """The durations, from inclusive to exclusive, that a histogram bucket holds."""
+    doublings, step = divmod(bucket, BUCKETS_PER_DOUBLING)
+    if doublings == 0:
+        return step, step + 1
+    low = BUCKETS_PER_DOUBLING + step
+    return low << (doublings - 1), (low + 1) << (doublings - 1)
+
+
+class CallTotals(Part, frozen=True):
+    api: int
+    count: int  # failed and captured calls included
+    total_ns: int = 0  # host time of the calls in `histogram`
+    histogram: tuple[tuple[int, int], ...] = ()  # (bucket, calls); empty without return probes
+    size_bytes: int = 0  # copied, set, allocated or reduced by the calls that succeeded and ran
+    captured: int = 0  # recorded into a graph rather than run
+
+
+class ErrorTotals(Part, frozen=True):
+    api: int
+    code: int
+    name: str
+    count: int
+
+
+class KernelTotals(Part, frozen=True):
+    handle: int
+    count: int  # launches, apart from the captured ones
+    captured: int = 0
+
+
+class CopyTotals(Part, frozen=True):
+    direction: Direction
+    count: int
+    size_bytes: int = 0
+    failed_bytes: int = 0
+    inferred: bool = False  # the direction comes from the address space, not from the call
+    host_memory: HostMemory = "unknown"  # always inferred
+
+
+class ThreadTotals(Part, frozen=True):
+    """Where a thread that calls CUDA spent its time."""
+
+    tid: int  # as the target's container sees it
+    calls: int = 0
+    launch_ns: int = 0  # kernels, graphs, memsets and collectives
+    copy_ns: int = 0
+    sync_ns: int = 0
+    memory_ns: int = 0  # allocations and frees
+    waiting_in: int | None = None  # the api of a call that has not returned yet
+    waiting_ns: int = 0
+
+
+class ProcessTotals(Part, frozen=True):
+    process: int
+    traced_ns: int  # how much of the interval the probes were counting
+    present_ns: int  # how much of the interval the process was known to be there
+    calls: tuple[CallTotals, ...] = ()
+    errors: tuple[ErrorTotals, ...] = ()
+    kernels: tuple[KernelTotals, ...] = ()
+    copies: tuple[CopyTotals, ...] = ()
+    threads: tuple[ThreadTotals, ...] = ()
+    gap_count: int = 0  # gaps of 1 ms or more in which no thread was in a traced call
+    gap_ns: int = 0
+
+
+class Interval(Record, frozen=True):
+    """Sent about twice a second, also when nothing happened. The events of an interval come before it."""
+
+    start_ns: int
+    end_ns: int
+    processes: tuple[ProcessTotals, ...] = ()
+    dropped_events: int = 0
+    overhead_pct: float | None = None  # estimated share of the busiest thread's time that the probes took
+    agent_cpu_ns: int = 0
+    agent_memory_bytes: int = 0

@@ -1,0 +1,138 @@
+"""The client's end of a session."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Self
+
+from kubectl_gpudebug import __version__
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, Refusal, Stop, TraceRequest
+from kubectl_gpudebug.records.framing import FrameDecoder, FrameError, encode
+from kubectl_gpudebug.records.trace import Target, TraceEnd, TraceStart
+from kubectl_gpudebug.session.channel import HEARTBEAT_INTERVAL_S, SILENCE_LIMIT_S, Channel
+
+_POLL_S = 0.05
+_REBUILD = "Build the debug image from this release, and name it with --image."
+
+
+class Session:
+    """A running trace, as a `RecordSource`.
+
+    Entering it waits until the probes are live, and raises the agent's refusal if there is one. From then on no
+    failure raises: the stream ends in a `TraceEnd` that says what happened, so that the summary so far survives.
+    """
+
+    def __init__(
+        self,
+        channel: Channel,
+        target: Target,
+        request: TraceRequest,
+        *,
+        explain_end: Callable[[TraceEnd], TraceEnd] = lambda end: end,
+        silence_limit_s: float = SILENCE_LIMIT_S,
+    ) -> None:
+        """`explain_end` may improve on a lost stream's `TraceEnd`, say because it can see that the pod is gone."""
+        self._channel = channel
+        self._request = request
+        self._explain_end = explain_end
+        self._silence_limit_s = silence_limit_s
+        self._early: list[Record] = [target]
+        self._incoming = self._receive()
+        self._stop_wanted = False
+        self._closed = threading.Event()
+        self._write_lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        try:
+            self._send(Hello(PROTOCOL, __version__))
+            self._send(self._request)
+            threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True).start()
+            self._check_hello(next(self._incoming))
+            self._await_start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._channel.close()
+
+    def __iter__(self) -> Iterator[Record]:
+        yield from self._early
+        for record in self._incoming:
+            if isinstance(record, Refusal):
+                record = TraceEnd("agent-failed", f"{record.cause}\n{record.next_step}")
+            if isinstance(record, TraceEnd):
+                self._send(Ack())
+                yield record
+                return
+            yield record
+
+    def stop(self) -> None:
+        # Only a flag: a signal handler may have interrupted the thread that holds a lock.
+        self._stop_wanted = True
+
+    def _check_hello(self, first: Record) -> None:
+        if isinstance(first, TraceEnd):
+            raise GpuDebugError(f"the agent did not start: {first.detail}", _REBUILD, reason=first.reason)
+        if not isinstance(first, Hello):
+            raise GpuDebugError("the agent did not state its protocol version", _REBUILD, reason="protocol")
+        if first.protocol != PROTOCOL:
+            raise GpuDebugError(
+                f"the agent is release {first.version} and speaks protocol {first.protocol}; "
+                f"this client is {__version__} and speaks {PROTOCOL}",
+                _REBUILD,
+                reason="protocol",
+            )
+
+    def _await_start(self) -> None:
+        for record in self._incoming:
+            if isinstance(record, Refusal):
+                self._send(Ack())
+                raise GpuDebugError(record.cause, record.next_step, reason=record.reason)
+            if isinstance(record, TraceEnd):
+                self._send(Ack())
+                raise GpuDebugError(
+                    f"the trace ended before its probes were live: {record.detail or record.reason}",
+                    "Check that the target is still running, then try again.",
+                    reason=record.reason,
+                )
+            self._early.append(record)
+            if isinstance(record, TraceStart):
+                return
+
+    def _receive(self) -> Iterator[Record]:
+        decoder = FrameDecoder()
+        try:
+            while chunk := self._channel.read(self._silence_limit_s):
+                yield from (record for record in decoder.feed(chunk) if not isinstance(record, Heartbeat))
+        except FrameError as error:
+            end = TraceEnd("agent-failed", f"its output is not a stream of records ({error})")
+        else:
+            if chunk is None:
+                end = TraceEnd("connection-lost", f"nothing came from the agent for {self._silence_limit_s:.0f} s")
+            elif diagnostics := self._channel.diagnostics():
+                end = TraceEnd("agent-failed", diagnostics)
+            else:
+                end = TraceEnd("connection-lost", "the connection to the agent closed")
+        yield self._explain_end(end)
+
+    def _keep_alive(self) -> None:
+        stop_sent = False
+        beat_at = time.monotonic()
+        while not self._closed.wait(_POLL_S):
+            if self._stop_wanted and not stop_sent:
+                stop_sent = True
+                self._send(Stop())
+            if time.monotonic() - beat_at >= HEARTBEAT_INTERVAL_S:
+                beat_at = time.monotonic()
+                self._send(Heartbeat())
+
+    def _send(self, record: Record) -> None:
+        # The reading side notices a broken stream, and knows more about why.
+        with self._write_lock, contextlib.suppress(OSError):
+            self._channel.write(encode(record))
