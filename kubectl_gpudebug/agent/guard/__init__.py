@@ -1,0 +1,1 @@
+"""Keeps the agent from spending memory and CPU that the workload needs."""

@@ -1,0 +1,190 @@
+"""What the agent may spend of the pod's memory and CPU, and when it must leave.
+
+An ephemeral container has no resources of its own. When the pod runs out of memory the kernel may kill the workload,
+even with our oom_score_adj at its highest, so what protects the workload is a cap on us below the pod's headroom.
+"""
+
+import atexit
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, find_cgroup, with_ancestors
+from kubectl_gpudebug.agent.guard.caps import CannotCapError, OwnCgroup
+from kubectl_gpudebug.agent.guard.headroom import MIB, Headroom, HeadroomGauge, HeadroomUnknownError, mib
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.trace import BlindSpot
+
+AGENT_BYTES = 128 * MIB
+"""What one agent holds at its peak that cannot be reclaimed: BCC's compiler, the BPF maps and the NVML child."""
+SLACK_BYTES = 128 * MIB
+"""Allowed on top where there is room, for libraries' pages and for targets with many processes."""
+
+_LEAST_RESERVE_BYTES, _MOST_RESERVE_BYTES, _RESERVE_SHARE = 32 * MIB, 256 * MIB, 0.02
+_FORCED_RESERVE_BYTES = 8 * MIB
+_STARTING_SHARE, _MOST_STARTING_CORES = 0.5, 1.0
+_SETTLED_SHARE, _LEAST_SETTLED_CORES, _MOST_SETTLED_CORES = 0.1, 0.1, 0.5
+
+_MORE_MEMORY = (
+    "Raise the pod's memory limit, or trace a replica that has more room. With --force the agent tries within what "
+    "is left, and is killed if that is too little."
+)
+_AT_YOUR_RISK = "If the pod has memory and CPU to spare, add --force to trace without this protection."
+
+
+@dataclass(frozen=True)
+class _MemoryWatch:
+    gauge: HeadroomGauge
+    own: Cgroup | None
+    reserve_bytes: int
+
+
+@dataclass(frozen=True)
+class _CpuCap:
+    cgroup: OwnCgroup
+    starting_cores: float
+    settled_cores: float
+
+
+class Guard:
+    def __init__(
+        self,
+        memory: _MemoryWatch | None = None,
+        cpu: _CpuCap | None = None,
+        throttling_before: CpuThrottling | None = None,
+        blind_spots: tuple[BlindSpot, ...] = (),
+    ) -> None:
+        self.blind_spots = blind_spots
+        self.throttling_before = throttling_before  # the pod's, before we spent any of its quota on BCC
+        self.cpu_limit_cores = cpu.starting_cores if cpu else None
+        self._memory = memory
+        self._cpu = cpu
+        self._last_room_bytes: int | None = None
+
+    def shortage(self) -> str | None:
+        """The figures, once the agent must leave to give the workload its memory back."""
+        if self._memory is None:
+            return None
+        try:
+            headroom = self._memory.gauge.read()
+            room_bytes = headroom.free_bytes + (self._memory.own.memory_used_bytes() if self._memory.own else 0)
+        except OSError as error:
+            return f"the pod's memory can no longer be read ({error.strerror})"
+        # A workload that grows fast would cross the whole reserve between two polls, so expect its last step again.
+        growth_bytes = max(0, (self._last_room_bytes or 0) - room_bytes)
+        self._last_room_bytes = room_bytes
+        if headroom.free_bytes - growth_bytes >= self._memory.reserve_bytes:
+            return None
+        self.release()
+        growing = f", and its use has just grown by {mib(growth_bytes)}" if growth_bytes >= MIB else ""
+        return f"{headroom}{growing}; the agent leaves to keep {mib(self._memory.reserve_bytes)} free for the workload"
+
+    def settle(self) -> None:
+        """Start-up is over: take a smaller share of the pod's CPU."""
+        if self._cpu:
+            self._cap_cpu(self._cpu.cgroup, self._cpu.settled_cores)
+
+    def release(self) -> None:
+        """Undo `settle`, so that detaching is quick, and so is the start of the next agent in this container."""
+        if self._cpu:
+            self._cap_cpu(self._cpu.cgroup, self._cpu.starting_cores)
+
+    def _cap_cpu(self, cgroup: OwnCgroup, cores: float) -> None:
+        with contextlib.suppress(CannotCapError):  # the earlier cap stands
+            cgroup.cap_cpu(cores)
+            self.cpu_limit_cores = cores
+
+
+def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgroup], Cgroup] = with_ancestors) -> Guard:
+    """Cap this agent, or refuse to trace. Call it before BCC is imported."""
+    proc = root / "proc"
+    (proc / "self/oom_score_adj").write_text("1000")
+    if not request.inside_pod:
+        return Guard()
+
+    objections = _Objections(request.force)
+    cpu = find_cgroup("cpu", proc / "self", root)
+    above = widen(cpu).ancestors() if cpu else []
+    throttling_before = above[0].cpu_throttling() if above else None
+    quota_cores = min(filter(None, (cgroup.cpu_quota_cores() for cgroup in above)), default=None)
+
+    memory_watch = _guard_memory(find_cgroup("memory", proc / "self", root), widen, proc, objections)
+    cpu_cap = _guard_cpu(cpu, quota_cores, proc, objections)
+    guard = Guard(memory_watch, cpu_cap, throttling_before, tuple(objections.overridden))
+    atexit.register(guard.release)
+    return guard
+
+
+class _Objections:
+    """Each is a refusal, or under --force a blind spot."""
+
+    def __init__(self, force: bool) -> None:
+        self._force = force
+        self.overridden: list[BlindSpot] = []
+
+    def add(self, reason: str, cause: str, next_step: str) -> None:
+        if not self._force:
+            raise GpuDebugError(cause, next_step, reason=reason)
+        self.overridden.append(BlindSpot(reason, f"--force overrode a refusal: {cause}"))
+
+
+def _guard_memory(
+    cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: Path, objections: _Objections
+) -> _MemoryWatch:
+    own = None
+    try:
+        own = OwnCgroup(cgroup, proc)
+    except CannotCapError as error:
+        objections.add("memory-cap", f"the agent cannot cap its own memory: {error}", _AT_YOUR_RISK)
+    agents = own.agents if own else 1
+
+    try:
+        if cgroup is None:
+            raise HeadroomUnknownError("no memory cgroup is mounted in the debug container")
+        gauge = HeadroomGauge(widen(cgroup), proc / "meminfo")
+        headroom = gauge.read()
+        held_bytes = cgroup.memory_used_bytes() if own else 0
+        if not headroom.exact and headroom.free_bytes + held_bytes < agents * AGENT_BYTES + _reserve_bytes(headroom):
+            raise HeadroomUnknownError(str(headroom))
+    except (HeadroomUnknownError, OSError) as error:
+        objections.add("memory-unknown", f"the pod's memory headroom is unknown: {error}", _AT_YOUR_RISK)
+        gauge, cgroup, held_bytes = HeadroomGauge(None, proc / "meminfo"), None, 0
+        headroom = gauge.read()
+
+    kept_bytes = leave_at_bytes = _reserve_bytes(headroom)
+    needed_bytes = max(0, agents * AGENT_BYTES - held_bytes)
+    if headroom.free_bytes < needed_bytes + kept_bytes:
+        objections.add(
+            "memory-headroom",
+            f"too little memory to trace safely: {headroom}; the agent needs {mib(needed_bytes)} more "
+            f"and keeps {mib(kept_bytes)} free for the workload",
+            _MORE_MEMORY,
+        )
+        kept_bytes, leave_at_bytes = _FORCED_RESERVE_BYTES, _FORCED_RESERVE_BYTES // 2
+
+    if own:
+        room_bytes = held_bytes + max(MIB, headroom.free_bytes - kept_bytes)
+        try:
+            own.cap_memory(min(agents * (AGENT_BYTES + SLACK_BYTES), room_bytes))
+        except CannotCapError as error:
+            objections.add("memory-cap", f"the agent cannot cap its own memory: {error}", _AT_YOUR_RISK)
+    return _MemoryWatch(gauge, cgroup if own else None, leave_at_bytes)
+
+
+def _reserve_bytes(headroom: Headroom) -> int:
+    return min(_MOST_RESERVE_BYTES, max(_LEAST_RESERVE_BYTES, int(headroom.limit_bytes * _RESERVE_SHARE)))
+
+
+def _guard_cpu(cgroup: Cgroup | None, quota_cores: float | None, proc: Path, objections: _Objections) -> _CpuCap | None:
+    available_cores = quota_cores or float("inf")
+    try:
+        own = OwnCgroup(cgroup, proc)
+        starting_cores = min(own.agents * _MOST_STARTING_CORES, available_cores * _STARTING_SHARE)
+        own.cap_cpu(starting_cores)
+    except CannotCapError as error:
+        objections.add("cpu-cap", f"the agent cannot cap its own CPU: {error}", _AT_YOUR_RISK)
+        return None
+    each_cores = min(_MOST_SETTLED_CORES, max(_LEAST_SETTLED_CORES, available_cores * _SETTLED_SHARE))
+    return _CpuCap(own, starting_cores, min(starting_cores, own.agents * each_cores))
