@@ -1,0 +1,160 @@
+"""Records in, summary out, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+from kubectl_gpudebug.analysis.calls import Call, Calls
+from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
+from kubectl_gpudebug.analysis.processes import MAX_PROCESSES, Processes, TracedProcess, combine
+from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
+from kubectl_gpudebug.analysis.tables import tabulate
+from kubectl_gpudebug.analysis.tally import ProcessTally
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
+
+MAX_BLIND_SPOTS = 100
+_MAX_TEXT = 4096
+
+
+def summarize(records: Iterable[Record]) -> Summary:
+    fold = Fold()
+    for record in records:
+        fold.add(record)
+    return fold.summary()
+
+
+class Fold:
+    """The state of one target's trace. It may be summarised at any point, and then added to."""
+
+    def __init__(self) -> None:
+        self.target = Target()
+        self.start: TraceStart | None = None
+        self.end: TraceEnd | None = None
+        self.duration_ns = 0
+        self.blind_spots: dict[str, str] = {}
+        self.processes = Processes()
+        self.gpus = Gpus()
+        self.calls = Calls(self.processes)
+        self._dropped_events = 0
+        self._overhead_pct = Mean()
+
+    def add(self, record: Record) -> None:
+        match record:
+            case EventBatch():
+                self.calls.add(record)
+            case Interval():
+                self._add_interval(record)
+            case Gpu() | GpuSample() | Xid():
+                self.gpus.add(record)
+            case KernelName():
+                tally = self.processes.get(record.process).tally
+                self.processes.names.add(record)
+                tally.settle(record.handle)
+            case Process():
+                self.processes.get(record.id).details = record
+            case ProcessExit() if record.process in self.processes.listed:
+                self.processes.listed[record.process].exited = True
+            case BlindSpot() if not record.text:
+                self.blind_spots.pop(record.key, None)
+            case BlindSpot() if len(self.blind_spots) < MAX_BLIND_SPOTS or record.key in self.blind_spots:
+                self.blind_spots[record.key] = record.text[:_MAX_TEXT]
+            case Target():
+                self.target = record
+            case TraceStart() if self.start is None:
+                self.start = record
+            case TraceEnd():
+                self.end = record
+
+    def summary(self) -> Summary:
+        total = self.processes.total()
+        tables = tabulate(total, self.duration_ns, self.start)
+        start = self.start
+        blind_spots = list(dict.fromkeys(self.blind_spots.values()))
+        if self.processes.any_unlisted:
+            blind_spots.append(f"Only {MAX_PROCESSES} processes are listed; the totals include the others.")
+        return Summary(
+            target=self.target,
+            started_unix_ns=start.unix_ns if start else None,
+            duration_s=self.duration_ns / 1e9,
+            calls=tables.calls,
+            kernels=tables.kernels,
+            copies=tables.copies,
+            errors=tables.errors,
+            gpus=self.gpus.summary(),
+            processes=tuple(self._process(*item) for item in self.processes.listed.items()),
+            blind_spots=tuple(blind_spots),
+            tracer=TracerSummary(
+                overhead_pct=self._overhead_pct.value,
+                coverage_pct=0.0 if start and start.attach_method == "none" else total.coverage_pct,
+                dropped_events=self._dropped_events,
+                attach_method=start.attach_method if start else None,
+                return_probes=start.return_probes if start else None,
+                agent_version=start.agent_version if start else None,
+                kernel=start.kernel if start else None,
+                machine=start.machine if start else None,
+            ),
+            end=self.end,
+        )
+
+    def window(self, intervals: Iterable[Interval]) -> Window:
+        """The tables of these intervals alone, under the names that are known now."""
+        tallies: dict[int, ProcessTally] = {}
+        span_ns = 0
+        for interval in intervals:
+            span_ns += _length_ns(interval)
+            for totals in interval.processes:
+                if totals.process not in tallies:
+                    tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
+                tallies[totals.process].add(totals, self.start.apis if self.start else ())
+        total = combine(tallies.values())
+        return Window(
+            duration_s=span_ns / 1e9,
+            coverage_pct=total.coverage_pct,
+            tables=tabulate(total, span_ns, self.start),
+            by_process={process: self._tables(tally) for process, tally in tallies.items()},
+        )
+
+    def decode(self, batch: EventBatch) -> Iterator[Call]:
+        """Errors have their names once the interval that counts them has been added."""
+        return self.calls.decode(batch, self.start) if self.start else iter(())
+
+    def _add_interval(self, interval: Interval) -> None:
+        if self.start is None:
+            return
+        self.duration_ns += _length_ns(interval)
+        self._dropped_events += max(0, interval.dropped_events)
+        self._overhead_pct.add(plausible(interval.overhead_pct), _length_ns(interval))
+        for totals in interval.processes:
+            self.processes.get(totals.process).tally.add(totals, self.start.apis)
+            for error in totals.errors:
+                self.calls.learn(error, self.start)
+
+    def _tables(self, tally: ProcessTally) -> Tables:
+        return tabulate(combine([tally]), tally.present_ns, self.start)
+
+    def _process(self, process: int, traced: TracedProcess) -> ProcessSummary:
+        details = traced.details
+        tables = self._tables(traced.tally)
+        gpu_uuids, gpu_memory_used_bytes = self.gpus.used_by(traced.nvml_pid)
+        return ProcessSummary(
+            pod=self.target.pod,
+            id=process,
+            pid=details.pid if details else None,
+            command=details.command if details else None,
+            rank=details.rank if details else None,
+            exited=traced.exited,
+            libraries=details.libraries if details else (),
+            gpu_uuids=gpu_uuids,
+            gpu_memory_used_bytes=gpu_memory_used_bytes,
+            coverage_pct=traced.tally.coverage_pct,
+            calls=tables.calls,
+            kernels=tables.kernels,
+            copies=tables.copies,
+            errors=tables.errors,
+        )
+
+
+def _length_ns(interval: Interval) -> int:
+    return max(0, interval.end_ns - interval.start_ns)

@@ -1,0 +1,86 @@
+"""From a tally to the summary's tables, with what the probes could not see left unknown."""
+
+from collections.abc import Iterable
+
+from kubectl_gpudebug.analysis.histogram import percentile_ns
+from kubectl_gpudebug.analysis.summary import CallSummary, CopySummary, ErrorSummary, KernelSummary, Tables
+from kubectl_gpudebug.analysis.tally import SIZED_OPERATIONS, Count, Tally
+from kubectl_gpudebug.records.trace import Operation, TraceStart
+
+
+def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
+    """Rates are for a span of `span_ns`, whose untraced part is taken to be like the traced part."""
+    never_traced = tally.present_ns and not tally.traced_ns and not tally.calls
+    if start is None or start.attach_method == "none" or never_traced:
+        return Tables()
+    returns_seen = start.return_probes
+
+    def per_s(count: Count) -> float | None:
+        return round((count.observed + count.unseen) * 1e9 / span_ns, 3) if span_ns else None
+
+    def estimate(count: Count) -> int | None:
+        return count.observed + round(count.unseen) if tally.traced_ns < tally.present_ns else None
+
+    calls = (
+        CallSummary(
+            api=api.name,
+            operation=api.operation,
+            count=row.count.observed,
+            errors=row.errors if returns_seen else None,
+            captured=row.captured,
+            bytes=row.size_bytes if api.operation in SIZED_OPERATIONS else None,
+            per_s=per_s(row.count),
+            total_ns=row.total_ns if row.histogram else None,
+            p50_ns=percentile_ns(row.histogram, 50),
+            p99_ns=percentile_ns(row.histogram, 99),
+            estimated_count=estimate(row.count),
+        )
+        for api, row in tally.calls.items()
+    )
+    kernels = (
+        KernelSummary(
+            name=kernel.name,
+            named=kernel.named,
+            count=row.count.observed,
+            captured=row.captured,
+            per_s=per_s(row.count),
+            estimated_count=estimate(row.count),
+        )
+        for kernel, row in tally.kernels.items()
+    )
+    copies = (
+        CopySummary(
+            direction=direction,
+            count=row.count.observed,
+            bytes=row.size_bytes.observed,
+            failed_bytes=row.failed_bytes if returns_seen else None,
+            per_s=per_s(row.count),
+            bytes_per_s=per_s(row.size_bytes),
+            inferred_direction_count=row.inferred,
+            inferred_pinned_bytes=row.bytes_by_memory["pinned"],
+            inferred_pageable_bytes=row.bytes_by_memory["pageable"],
+            inferred_managed_bytes=row.bytes_by_memory["managed"],
+            estimated_count=estimate(row.count),
+            estimated_bytes=estimate(row.size_bytes),
+        )
+        for direction, row in tally.copies.items()
+    )
+    errors = (
+        ErrorSummary(api=api, code=code, name=name, count=count.observed, estimated_count=estimate(count))
+        for (api, code, name), count in tally.errors.items()
+    )
+    return Tables(
+        calls=tuple(sorted(calls, key=lambda row: (-row.count, row.api))),
+        kernels=tuple(sorted(kernels, key=lambda row: (-row.count, row.name))),
+        copies=tuple(sorted(copies, key=lambda row: (-row.bytes, row.direction))),
+        errors=tuple(sorted(errors, key=lambda row: (-row.count, row.name, row.api))) if returns_seen else None,
+    )
+
+
+def operation_rate(calls: Iterable[CallSummary], operation: Operation) -> float:
+    """Calls of one kind a second, apart from those that were only captured into a graph."""
+    return sum(
+        call.per_s * max(0, call.count - call.captured) / call.count
+        for call in calls
+        if call.operation == operation and call.per_s and call.count
+    )
