@@ -1,0 +1,3 @@
+from kubectl_gpudebug.commands.main import main
+
+main()

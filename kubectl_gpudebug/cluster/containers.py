@@ -1,0 +1,46 @@
+"""Which of a pod's containers to trace."""
+
+import re
+
+from kubectl_gpudebug.cluster.objects import Container, Pod
+from kubectl_gpudebug.errors import GpuDebugError
+
+# NVIDIA's plugin names whole GPUs, shares and MIG slices nvidia.com/gpu, gpu.shared and mig-1g.10gb, or after the
+# product. Sharing schedulers use their own domains. nvidia.com also names network adapters.
+_GPU_RESOURCE = re.compile(
+    r"nvidia\.com/(?!hostdev|mlnx|rdma|sriov|roce|ib).+|(volcano\.sh/v?gpu|aliyun\.com/gpu|tencent\.com/vcuda).*"
+)
+
+
+def long_running_containers(pod: Pod) -> list[Container]:
+    sidecars = [container for container in pod.spec.init_containers if container.restart_policy == "Always"]
+    return [*pod.spec.containers, *sidecars]
+
+
+def gpu_containers(pod: Pod) -> list[Container]:
+    """Those with a GPU resource, or else those with a DRA claim, which may be for any kind of device."""
+    containers = long_running_containers(pod)
+    return [each for each in containers if _has_gpu_resource(each)] or [
+        each for each in containers if each.resources.claims
+    ]
+
+
+def choose_container(pod: Pod, wanted: str | None) -> Container:
+    containers = long_running_containers(pod)
+    if wanted:
+        candidates = [container for container in containers if container.name == wanted]
+        problem = f'has no container "{wanted}"'
+    elif candidates := gpu_containers(pod):
+        problem = "has several containers with GPUs"
+    else:
+        # A pod can get a GPU without asking the scheduler, say through NVIDIA_VISIBLE_DEVICES.
+        candidates = containers
+        problem = "has several containers, and none asks for a GPU"
+    if len(candidates) != 1:
+        names = ", ".join(container.name for container in candidates or containers)
+        raise GpuDebugError(f'pod "{pod.name}" {problem}', f"Choose one with -c: {names}")
+    return candidates[0]
+
+
+def _has_gpu_resource(container: Container) -> bool:
+    return any(_GPU_RESOURCE.fullmatch(name) and amount != "0" for name, amount in container.resources.limits.items())

@@ -1,0 +1,131 @@
+"""A context's user as a TLS client and an Authorization header."""
+
+import base64
+import json
+import os
+import ssl
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from kubectl_gpudebug.cluster.kubeconfig import Cluster, Context, ExecPlugin
+from kubectl_gpudebug.errors import GpuDebugError
+
+LOG_IN = "Log in to the cluster again, and check with: kubectl auth whoami"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    tls: ssl.SSLContext
+    authorization: str
+
+
+class _Issued(msgspec.Struct, frozen=True, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+
+
+class _ExecCredential(msgspec.Struct, frozen=True):
+    status: _Issued
+
+
+def load_credentials(context: Context) -> Credentials:
+    """Reads the files and runs the plugin anew, so a second call renews what has expired."""
+    user = context.user
+    try:
+        issued = _run_plugin(user.exec, context.cluster) if user.exec else _Issued()
+        certificate = issued.client_certificate_data.encode() or user.client_certificate_data
+        key = issued.client_key_data.encode() or user.client_key_data
+        tls = _trust(context.cluster)
+        if certificate := certificate or _read(user.client_certificate):
+            _present(tls, certificate + b"\n" + (key or _read(user.client_key)))
+        return Credentials(tls, _authorization(context, issued))
+    except (OSError, ValueError) as error:
+        raise GpuDebugError(
+            f'cannot load the credentials of context "{context.name}": {error}', "Check them with: kubectl config view"
+        ) from error
+
+
+def _read(path: str) -> bytes:
+    return Path(path).read_bytes() if path else b""
+
+
+def _trust(cluster: Cluster) -> ssl.SSLContext:
+    # Not create_default_context: since Python 3.13 it rejects the CAs of many older clusters, which kubectl accepts.
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if cluster.insecure_skip_tls_verify:
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+    elif authority := cluster.certificate_authority_data or _read(cluster.certificate_authority):
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        tls.load_verify_locations(cadata=authority.decode("ascii", errors="ignore"))
+    else:
+        tls.load_default_certs()
+    return tls
+
+
+def _present(tls: ssl.SSLContext, certificate_and_key: bytes) -> None:
+    # The ssl module loads a key only from a file. This one is private and lasts for the call.
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(certificate_and_key)
+        file.flush()
+        tls.load_cert_chain(file.name)
+
+
+def _authorization(context: Context, issued: _Issued) -> str:
+    user = context.user
+    if token := _read(user.token_file).decode().strip() or user.token or issued.token:
+        return f"Bearer {token}"
+    if user.auth_provider:
+        return _ask_auth_provider(context)
+    return basic_authorization(user.username, user.password) if user.username else ""
+
+
+def basic_authorization(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def _ask_auth_provider(context: Context) -> str:
+    from kubernetes import client, config
+
+    settings = client.Configuration()
+    try:
+        config.load_kube_config(os.pathsep.join(map(str, context.files)), context.name, settings)
+    except Exception as error:  # its providers raise whatever their own libraries do
+        raise GpuDebugError(f'the auth provider of context "{context.name}" failed: {error}', LOG_IN) from error
+    return str(next(iter(settings.api_key.values()), ""))
+
+
+def _run_plugin(plugin: ExecPlugin, cluster: Cluster) -> _Issued:
+    interactive = plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
+    spec: dict[str, object] = {"interactive": interactive}
+    if plugin.provide_cluster_info:
+        spec["cluster"] = msgspec.to_builtins(cluster)
+    info = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
+    try:
+        printed = subprocess.run(
+            [plugin.command, *plugin.args],
+            env=os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": info},
+            stdin=None if interactive else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            check=True,
+        ).stdout
+        return msgspec.json.decode(printed, type=_ExecCredential).status
+    except FileNotFoundError as error:
+        raise GpuDebugError(
+            f'the kubeconfig\'s credential plugin "{plugin.command}" is not installed',
+            plugin.install_hint or "Install it, or put it on PATH.",
+        ) from error
+    except subprocess.CalledProcessError as error:
+        raise GpuDebugError(
+            f'the credential plugin "{plugin.command}" exited with code {error.returncode}', LOG_IN
+        ) from error
+    except msgspec.DecodeError as error:
+        raise GpuDebugError(
+            f'the credential plugin "{plugin.command}" printed no credential: {error}', LOG_IN
+        ) from error

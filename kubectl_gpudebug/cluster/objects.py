@@ -1,0 +1,133 @@
+"""The fields of Kubernetes objects that we read or write."""
+
+from urllib.parse import quote
+
+import msgspec
+
+
+class Object(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Metadata(Object, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    annotations: dict[str, str] = {}
+
+
+class Named(Object, frozen=True):
+    name: str
+
+
+class Resources(Object, frozen=True):
+    limits: dict[str, str] = {}
+    claims: tuple[Named, ...] = ()
+
+
+class VolumeMount(Object, frozen=True):
+    mount_path: str
+
+
+class Container(Object, frozen=True):
+    name: str
+    image: str = ""
+    resources: Resources = Resources()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    restart_policy: str = ""
+
+
+class SecurityContext(Object, frozen=True):
+    privileged: bool | None = None
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    run_as_non_root: bool | None = None
+
+
+class EphemeralContainer(Object, frozen=True):
+    name: str
+    image: str = ""
+    command: tuple[str, ...] = ()
+    target_container_name: str = ""
+    security_context: SecurityContext = SecurityContext()
+    termination_message_policy: str = ""
+
+
+class PodSpec(Object, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    ephemeral_containers: tuple[EphemeralContainer, ...] = ()
+    resources: Resources = Resources()
+    node_name: str = ""
+    service_account_name: str = ""
+    runtime_class_name: str = ""
+    host_users: bool = True
+    os: Named | None = None
+
+
+class StateDetail(Object, frozen=True):
+    reason: str = ""
+    message: str = ""
+    exit_code: int | None = None
+
+
+class ContainerState(Object, frozen=True):
+    waiting: StateDetail | None = None
+    running: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
+class ContainerStatus(Object, frozen=True):
+    name: str
+    container_id: str = msgspec.field(default="", name="containerID")
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
+
+
+class PodStatus(Object, frozen=True):
+    phase: str = "Pending"
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Object, frozen=True):
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def path(self) -> str:
+        return pod_path(self.metadata.namespace, self.name)
+
+    @property
+    def kubectl_name(self) -> str:
+        """The pod as the arguments of a kubectl command."""
+        return f"{self.name} -n {self.metadata.namespace}"
+
+    def status_of(self, container: str) -> ContainerStatus:
+        status = self.status
+        every = status.container_statuses + status.init_container_statuses + status.ephemeral_container_statuses
+        return next((each for each in every if each.name == container), ContainerStatus(container))
+
+
+class PodList(Object, frozen=True):
+    items: tuple[Pod, ...]
+
+
+def collection_path(group: str, namespace: str, resource: str) -> str:
+    return f"{group}/namespaces/{quote(namespace, safe='')}/{resource}"
+
+
+def pods_path(namespace: str) -> str:
+    return collection_path("/api/v1", namespace, "pods")
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"{pods_path(namespace)}/{quote(name, safe='')}"

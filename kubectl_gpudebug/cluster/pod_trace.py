@@ -1,0 +1,129 @@
+"""A trace of one container: preflight, injection, and a session with the agent."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.cluster.api import Api, ApiError
+from kubectl_gpudebug.cluster.containers import choose_container
+from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, find_reusable, inject, new_debug_container
+from kubectl_gpudebug.cluster.exec_stream import open_exec
+from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running
+from kubectl_gpudebug.cluster.preflight import Plan, explain_denial, preflight
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.trace import Target, TraceEnd
+from kubectl_gpudebug.session.client import Session
+
+_STATUS_LAG_S = 6.0  # how long the kubelet is given to report a container's exit
+
+
+class Progress(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def waiting(self, text: str) -> contextlib.AbstractContextManager[None]: ...
+
+
+class PodTrace:
+    """It keeps no state outside itself, so several may run in threads over one `Api`."""
+
+    def __init__(
+        self, api: Api, pod: Pod, container: str | None, image: str, request: TraceRequest, progress: Progress
+    ) -> None:
+        self._api = api
+        self._request = request
+        self._progress = progress
+        target = choose_container(pod, container)
+        debugger = find_reusable(pod, image, target.name) or new_debug_container(image, target.name)
+        self.plan = Plan(pod, target, debugger, request.force)
+        self._in_pod = False
+
+    def check(self) -> None:
+        for warning in preflight(self._api, self.plan):
+            self._progress.warn(warning)
+
+    @contextlib.contextmanager
+    def open(self, meanwhile: Callable[[], object] = lambda: None) -> Iterator[Session]:
+        """Yields once the probes are live. `meanwhile` is called while the node starts the container."""
+        with contextlib.ExitStack() as cleanup:
+            session = self._reuse(cleanup) if self.plan.reuses else None
+            if session is None:
+                self._inject()
+                meanwhile()
+                session = cleanup.enter_context(self._start())
+            yield session
+
+    def remains(self) -> str:
+        """What the trace has left in the pod, in plain words."""
+        if not self._in_pod:
+            return "The pod was not changed."
+        return (
+            f'The debug container "{self.plan.debugger.name}" exits by itself about a minute after its last use. '
+            "Kubernetes keeps its entry in the pod's spec and status until the pod is deleted."
+        )
+
+    def _reuse(self, cleanup: contextlib.ExitStack) -> Session | None:
+        """None if the container's wait ran out just as we came."""
+        self.check()
+        pod, old = self.plan.pod, self.plan.debugger
+        self._in_pod = True
+        self._progress.note(f'Reusing debug container "{old.name}"')
+        try:
+            return cleanup.enter_context(self._start())
+        except GpuDebugError as error:
+            lost = isinstance(error, ApiError) or error.reason in ("agent-failed", "connection-lost", "debugger-exited")
+            if not (lost and await_exit(self._api, pod, old.name, _STATUS_LAG_S)):
+                raise
+        fresh = new_debug_container(old.image, old.target_container_name)
+        self.plan = Plan(self._api.get(pod.path, Pod), self.plan.target, fresh, self.plan.force)
+        self._in_pod = False
+        return None
+
+    def _inject(self) -> None:
+        self.check()
+        pod, debugger = self.plan.pod, self.plan.debugger
+        self._in_pod = True  # before the request: if its answer is lost, it may still have been stored
+        try:
+            inject(self._api, pod, debugger)
+        except ApiError as error:
+            self._in_pod = error.status >= 500
+            raise explain_denial(error, pod) from error
+        self._progress.note(f'Added privileged debug container "{debugger.name}" to pod "{pod.name}"')
+
+    @contextlib.contextmanager
+    def _start(self) -> Iterator[Session]:
+        pod, target, debugger = self.plan.pod, self.plan.target, self.plan.debugger
+        if not pod.status_of(debugger.name).state.running:
+            with self._progress.waiting(f'Waiting for node "{pod.spec.node_name}" to pull and start {debugger.image}'):
+                pod = await_running(self._api, pod, debugger.name, debugger.image)
+        request = replace(
+            self._request,
+            container_id=pod.status_of(target.name).container_id.rpartition("://")[2],
+            inside_pod=True,
+            volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
+        )
+        described = Target(
+            namespace=pod.metadata.namespace,
+            pod=pod.name,
+            uid=pod.metadata.uid,
+            container=target.name,
+            node=pod.spec.node_name,
+            image=target.image,
+            service_account=pod.spec.service_account_name or None,
+        )
+
+        def explain_end(end: TraceEnd) -> TraceEnd:
+            # The agent lives in the target's PID namespace, so it dies with the target and cannot say so.
+            how = await_exit(self._api, pod, target.name, _STATUS_LAG_S)
+            return TraceEnd("target-exited", how) if how else end
+
+        with contextlib.ExitStack() as cleanup:
+            with self._progress.waiting("Loading probes"):
+                channel = open_exec(self._api, pod, debugger.name, AGENT_COMMAND)
+                session = cleanup.enter_context(Session(channel, described, request, explain_end=explain_end))
+            yield session

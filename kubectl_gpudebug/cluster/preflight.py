@@ -1,0 +1,203 @@
+"""What can be known before the pod is changed. It matters, because an ephemeral container can never be removed.
+
+A check raises its refusal, or returns its warnings.
+"""
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from kubectl_gpudebug.cluster.api import Api, ApiError
+from kubectl_gpudebug.cluster.containers import gpu_containers
+from kubectl_gpudebug.cluster.debug_container import (
+    AGENT_COMMAND,
+    inject,
+    is_privileged_root,
+    new_debug_container,
+)
+from kubectl_gpudebug.cluster.exec_stream import open_exec
+from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
+from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Object, Pod
+from kubectl_gpudebug.errors import GpuDebugError
+
+# No workload leaves room for the agent under such a limit. The agent itself judges larger ones, by what is in use.
+SMALLEST_POD_LIMIT_BYTES = 96 << 20
+
+_HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
+_PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_IMAGE = re.compile(
+    rf"(?:(?:{_HOST_LABEL}(?:\.{_HOST_LABEL})*|\[[0-9a-fA-F:]+\])(?::\d+)?/)?{_PATH_PART}(?:/{_PATH_PART})*"
+    r"(?::\w[\w.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}))?",
+    re.ASCII,
+)
+_FROM_THE_NODE = "With root on its node, you can trace the process there: kubectl gpu-debug attach --pid PID"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The debug container that would serve a trace."""
+
+    pod: Pod
+    target: Container
+    debugger: EphemeralContainer
+    force: bool = False
+
+    @property
+    def reuses(self) -> bool:
+        return self.debugger in self.pod.spec.ephemeral_containers
+
+
+class _RuntimeClass(Object, frozen=True):
+    handler: str
+
+
+def check_image(_: Api, plan: Plan) -> Sequence[str]:
+    if not _IMAGE.fullmatch(plan.debugger.image):
+        raise GpuDebugError(
+            f'"{plan.debugger.image}" is not a valid image name',
+            "Give --image as REGISTRY/NAME:TAG, with the name in lower case.",
+        )
+    return ()
+
+
+def check_running(_: Api, plan: Plan) -> Sequence[str]:
+    pod = plan.pod
+    describe = f"See why with: kubectl describe pod {pod.kubectl_name}"
+    if pod.metadata.deletion_timestamp:
+        raise GpuDebugError(f'pod "{pod.name}" is being deleted', "Trace its replacement once that runs.")
+    if pod.status.phase in ("Succeeded", "Failed"):
+        raise GpuDebugError(
+            f'pod "{pod.name}" has finished ({pod.status.phase}), so it has no process to trace',
+            f"Read its log with: kubectl logs {pod.kubectl_name} -c {plan.target.name}",
+        )
+    if pod.status.phase != "Running":
+        raise GpuDebugError(f'pod "{pod.name}" is {pod.status.phase}, not running', describe)
+    state = pod.status_of(plan.target.name).state
+    if not state.running:
+        detail = state.waiting or state.terminated
+        why = f" ({detail.reason})" if detail and detail.reason else ""
+        raise GpuDebugError(f'container "{plan.target.name}" of pod "{pod.name}" is not running{why}', describe)
+    return ()
+
+
+def check_kind_of_pod(_: Api, plan: Plan) -> Sequence[str]:
+    pod = plan.pod
+    if "kubernetes.io/config.mirror" in pod.metadata.annotations:
+        raise GpuDebugError(f'"{pod.name}" is a static pod, which cannot have ephemeral containers', _FROM_THE_NODE)
+    if pod.spec.os and pod.spec.os.name != "linux":
+        raise GpuDebugError(f'pod "{pod.name}" runs on {pod.spec.os.name}, and probes need Linux', "Name a Linux pod.")
+    if not pod.spec.host_users:
+        raise GpuDebugError(
+            f'pod "{pod.name}" has its own user namespace (hostUsers: false), where BPF cannot load', _FROM_THE_NODE
+        )
+    return () if plan.target in gpu_containers(pod) else [f'container "{plan.target.name}" does not ask for a GPU']
+
+
+def check_runtime(api: Api, plan: Plan) -> Sequence[str]:
+    name = handler = plan.pod.spec.runtime_class_name
+    if name:
+        with contextlib.suppress(ApiError):  # few users may read runtime classes; the name is then all there is
+            handler = api.get(f"/apis/node.k8s.io/v1/runtimeclasses/{name}", _RuntimeClass).handler
+    if re.search("gvisor|runsc", f"{name} {handler}"):
+        raise GpuDebugError(
+            f'pod "{plan.pod.name}" runs in gVisor (runtime class "{name}"), which has no BPF probes',
+            "Trace a copy of the workload that runs without this runtime class.",
+        )
+    return ()
+
+
+def check_memory_limit(_: Api, plan: Plan) -> Sequence[str]:
+    limit_bytes = pod_memory_limit_bytes(plan.pod)
+    if limit_bytes is None or limit_bytes >= SMALLEST_POD_LIMIT_BYTES:
+        return ()
+    cause = (
+        f'pod "{plan.pod.name}" is limited to {limit_bytes >> 20} MiB of memory, which the agent would share; '
+        f"it needs a limit of at least {SMALLEST_POD_LIMIT_BYTES >> 20} MiB"
+    )
+    if plan.force:
+        return [cause]
+    raise GpuDebugError(
+        cause, "Raise the limit. --force goes ahead, and may get the workload OOM-killed.", reason="memory-headroom"
+    )
+
+
+def check_admission(api: Api, plan: Plan) -> Sequence[str]:
+    if plan.reuses:
+        return ()
+    try:
+        answer = inject(api, plan.pod, plan.debugger, dry_run=True)
+    except ApiError as error:
+        raise explain_denial(error, plan.pod) from error
+    admitted = [each for each in answer.body.spec.ephemeral_containers if each.name == plan.debugger.name]
+    if not any(map(is_privileged_root, admitted)):
+        raise GpuDebugError(
+            "a mutating admission policy takes away the debug container's privileges, and probes need them",
+            "Ask a cluster administrator to exempt ephemeral containers named gpu-debug-*.",
+            reason="admission",
+        )
+    return answer.warnings
+
+
+def check_exec(api: Api, plan: Plan) -> Sequence[str]:
+    """Asks to exec in a container that does not exist.
+
+    That passes through authorisation and admission before it fails with 400. An access review would miss policies
+    against exec, and which verbs a websocket needs depends on the server's release.
+    """
+    absent = new_debug_container(plan.debugger.image, plan.target.name).name
+    try:
+        open_exec(api, plan.pod, absent, AGENT_COMMAND).close()
+    except ApiError as error:
+        if absent not in error.message or _is_policy_denial(error):
+            raise explain_denial(error, plan.pod) from error
+    return ()
+
+
+CHECKS: tuple[Callable[[Api, Plan], Sequence[str]], ...] = (
+    check_image,
+    check_kind_of_pod,
+    check_runtime,
+    check_running,
+    check_memory_limit,
+    check_admission,
+    check_exec,
+)
+
+
+def preflight(api: Api, plan: Plan) -> list[str]:
+    """Runs the checks at once. Raises the first refusal in their order, or returns all their warnings."""
+    with ThreadPoolExecutor(len(CHECKS)) as pool:
+        return [warning for warnings in pool.map(lambda check: check(api, plan), CHECKS) for warning in warnings]
+
+
+def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
+    namespace = pod.metadata.namespace
+    if level := re.search(r'violates PodSecurity "(\w+)', error.message):
+        return GpuDebugError(
+            f'namespace "{namespace}" enforces Pod Security "{level[1]}", which forbids privileged containers',
+            f"Ask a cluster administrator for an exemption. {_FROM_THE_NODE}",
+            reason="admission",
+        )
+    if _is_policy_denial(error):
+        return GpuDebugError(
+            f"a cluster policy refuses the debug container: {error.message}",
+            "Ask the policy's owner to allow privileged ephemeral containers named gpu-debug-*, and exec into them.",
+            reason="admission",
+        )
+    if right := re.search(r'User "(.*)" cannot (\w+) resource "(pods/\w+)"', error.message):
+        user, verb, resource = right.groups()
+        verbs = "get,create" if resource == "pods/exec" else verb
+        return GpuDebugError(
+            f'user "{user}" may not {verb} {resource} in namespace "{namespace}"',
+            "Ask a cluster administrator to bind you to this role:\n"
+            f"  kubectl create role gpu-debug-{resource.removeprefix('pods/')} -n {namespace} "
+            f"--verb={verbs} --resource={resource}",
+            reason="rights",
+        )
+    return error
+
+
+def _is_policy_denial(error: ApiError) -> bool:
+    return re.search("admission webhook|AdmissionPolicy", error.message) is not None

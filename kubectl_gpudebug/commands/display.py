@@ -1,0 +1,54 @@
+"""Which view shows a stream of records."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from kubectl_gpudebug.commands.options import OutputFormat
+from kubectl_gpudebug.records.source import RecordSource
+
+if TYPE_CHECKING:
+    from kubectl_gpudebug.analysis.summary import Summary
+
+View = Callable[[RecordSource], "Summary"]
+
+
+def is_full_screen(output: OutputFormat) -> bool:
+    # The full-screen view reads keys from stdin and draws on stderr.
+    return output is OutputFormat.text and all(map(os.isatty, (0, 1, 2))) and os.environ.get("TERM") != "dumb"
+
+
+def load_view(output: OutputFormat) -> View:
+    """Imports only the view that is needed. It shows the records, then prints their summary."""
+    if output is OutputFormat.ndjson:
+        from kubectl_gpudebug.views.ndjson import stream_ndjson
+
+        return lambda source: stream_ndjson(source, sys.stdout)
+
+    if output is OutputFormat.json:
+        from kubectl_gpudebug.analysis.fold import summarize
+        from kubectl_gpudebug.views.json import print_json
+
+        return _then(summarize, lambda summary: print_json(summary, sys.stdout))
+
+    from kubectl_gpudebug.views.report import print_report
+
+    if is_full_screen(output):
+        from kubectl_gpudebug.views.live.app import run_live
+
+        return _then(run_live, lambda summary: print_report(summary, sys.stdout, brief=True))
+
+    from kubectl_gpudebug.views.stream import stream_text
+
+    return _then(lambda source: stream_text(source, sys.stdout), lambda summary: print_report(summary, sys.stdout))
+
+
+def _then(follow: View, finish: Callable[["Summary"], None]) -> View:
+    def view(source: RecordSource) -> "Summary":
+        summary = follow(source)
+        finish(summary)
+        sys.stdout.flush()
+        return summary
+
+    return view

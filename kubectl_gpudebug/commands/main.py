@@ -1,0 +1,61 @@
+"""The entry point. Each verb imports its parts only when it runs, so that --help stays quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kubectl_gpudebug import __version__
+from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands.attach import attach
+from kubectl_gpudebug.errors import GpuDebugError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+app.command()(attach)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kubectl gpu-debug {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+    debug: options.Debug = False,
+) -> None:
+    """Find out why a running GPU pod is slow, without restarting it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="kubectl gpu-debug")
+    except Exception as error:
+        _report(error, with_traceback="--debug" in sys.argv)
+        sys.exit(1)
+
+
+def _report(error: Exception, *, with_traceback: bool) -> None:
+    import traceback
+
+    from kubectl_gpudebug.commands.progress import say
+
+    if with_traceback:
+        say("".join(traceback.format_exception(error)))
+    if not isinstance(error, GpuDebugError):
+        error = GpuDebugError(
+            f"unexpected {type(error).__name__}: {error}",
+            "This may be a bug in gpu-debug. Run again with --debug to see the traceback.",
+        )
+    # Indented, so that a line quoted from a target cannot pass for one of ours.
+    cause = error.cause.replace("\n", "\n  ")
+    say(f"error: {cause}\n{error.next_step}")

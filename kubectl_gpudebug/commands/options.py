@@ -1,0 +1,83 @@
+"""The flags that verbs share, each declared once."""
+
+import re
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_UNITS_S = {"h": 3600.0, "ms": 0.001, "m": 60.0, "s": 1.0}
+_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_TERM = re.compile(f"{_NUMBER}({'|'.join(_UNITS_S)})")
+_LONGEST_S = 365 * 24 * 3600
+
+
+def parse_duration_s(text: str) -> float:
+    terms = f"{text}s" if re.fullmatch(_NUMBER, text) else text
+    duration_s = sum(float(number) * _UNITS_S[unit] for number, unit in _TERM.findall(terms))
+    if _TERM.sub("", terms) or not 0 < duration_s <= _LONGEST_S:
+        raise typer.BadParameter(f"{text!r} is not a duration such as 30s, 2m or 1m30s, above zero and within a year")
+    return duration_s
+
+
+class OutputFormat(StrEnum):
+    text = auto()
+    json = auto()
+    ndjson = auto()
+
+
+class AttachMethod(StrEnum):
+    auto = "auto"
+    multi = "multi"
+    perf = "perf"
+
+
+class Threshold(StrEnum):
+    warning = auto()
+    critical = auto()
+    inconclusive = auto()
+
+
+Target = Annotated[
+    str | None,
+    typer.Argument(metavar="TARGET", show_default=False, help="A pod, or deploy/NAME, job/NAME, sts/NAME, ds/NAME."),
+]
+Pid = Annotated[
+    int | None,
+    typer.Option("--pid", min=1, metavar="PID", help="Trace a process on this Linux machine instead. Needs root."),
+]
+Container = Annotated[
+    str | None,
+    typer.Option("--container", "-c", metavar="NAME", help="The container to trace. Default: the one with a GPU."),
+]
+Image = Annotated[
+    str | None, typer.Option("--image", envvar="GPU_DEBUG_IMAGE", metavar="IMAGE", help="The debug image.")
+]
+Duration = Annotated[
+    float | None,
+    typer.Option("--duration", parser=parse_duration_s, metavar="TIME", help="Stop after 30s, 2m, 1m30s and so on."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the checks and print what would be added to the pod.")]
+Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="json is one summary; ndjson is a stream.")]
+FailOn = Annotated[Threshold | None, typer.Option("--fail-on", help="Exit with 3 on such a result, or a worse one.")]
+
+Force = Annotated[
+    bool, typer.Option("--force", help="Trace even when the pod is short of memory. It may be OOM-killed.")
+]
+TrustNvml = Annotated[bool, typer.Option("--trust-nvml", help="Load NVML even from the target's own image or volumes.")]
+AllowSingleStep = Annotated[
+    bool, typer.Option("--allow-single-step", help="On arm64, allow probes that single-step. They can crash the job.")
+]
+Method = Annotated[AttachMethod, typer.Option("--attach-method", help="Attach by uprobe_multi links or perf events.")]
+
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")
+]
+Context = Annotated[str | None, typer.Option("--context", metavar="NAME", help="The kubeconfig context to use.")]
+Kubeconfig = Annotated[Path | None, typer.Option("--kubeconfig", metavar="FILE", help="The kubeconfig file to use.")]
+AsUser = Annotated[str | None, typer.Option("--as", metavar="USER", help="The user to impersonate.")]
+AsGroups = Annotated[
+    list[str] | None, typer.Option("--as-group", metavar="GROUP", help="A group to impersonate. May be repeated.")
+]
+Debug = Annotated[bool, typer.Option("--debug", help="Print a traceback with an error.")]

@@ -1,0 +1,51 @@
+"""From how a trace ended, and what it found, to the last words and the exit code."""
+
+from collections.abc import Iterable
+
+from kubectl_gpudebug.commands.options import Threshold
+from kubectl_gpudebug.commands.progress import say
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.trace import EndReason, TraceEnd
+
+THRESHOLD_MET = 3
+
+_FAILURES: dict[EndReason, tuple[str, str]] = {
+    "connection-lost": (
+        "the connection to the agent was lost",
+        "The agent removes its probes by itself within 30 s. Check your connection, then attach again.",
+    ),
+    "agent-failed": (
+        "the agent failed",
+        "Its probes went with it. Attach again; if it fails the same way, report the text above as a bug.",
+    ),
+    "memory-headroom": (
+        "the agent left, to keep the pod from running out of memory",
+        "Attach again when the pod uses less memory, or raise its limit.",
+    ),
+}
+_FAILING_SEVERITIES = {
+    Threshold.critical: {"critical"},
+    Threshold.warning: {"critical", "warning"},
+    Threshold.inconclusive: {"critical", "warning"},
+}
+
+
+def report_end(end: TraceEnd | None, remains: str) -> None:
+    """Raises if the trace was cut short. Call it after the summary is printed."""
+    detail = f": {end.detail}" if end and end.detail else ""
+    if end and end.reason in _FAILURES:
+        cause, next_step = _FAILURES[end.reason]
+        raise GpuDebugError(
+            cause + detail, f"The summary covers the trace until then. {next_step}\n{remains}", reason=end.reason
+        )
+    if end and end.reason == "target-exited":
+        say(f"The trace ended because the target exited{detail}")
+    if remains:
+        say(remains)
+
+
+def meets(threshold: Threshold, verdict: str, severities: Iterable[str]) -> bool:
+    """`inconclusive` is the strictest: it passes only a trace that is known to be healthy."""
+    if threshold is Threshold.inconclusive and verdict == "inconclusive":
+        return True
+    return not _FAILING_SEVERITIES[threshold].isdisjoint(severities)

@@ -1,0 +1,62 @@
+"""What a command says on stderr."""
+
+import contextlib
+import itertools
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from kubectl_gpudebug.views.safe import printable
+
+_SPIN_S = 0.1
+_LOG_EVERY_S = 10.0
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def say(text: str) -> None:
+    _write("".join(f"{printable(line)}\n" for line in text.rstrip("\n").split("\n")))
+
+
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError):  # nobody reads stderr any more; the results may still be wanted
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+class StderrProgress:
+    def note(self, text: str) -> None:
+        say(text)
+
+    def warn(self, text: str) -> None:
+        say(f"warning: {text}")
+
+    @contextlib.contextmanager
+    def waiting(self, text: str) -> Iterator[None]:
+        """A spinner on a terminal. Elsewhere a line, repeated now and then with the time so far."""
+        done = threading.Event()
+        ticker = threading.Thread(target=_spin if sys.stderr.isatty() else _log, args=(text, done), daemon=True)
+        ticker.start()
+        try:
+            yield
+        finally:
+            done.set()
+            ticker.join()
+
+
+def _spin(text: str, done: threading.Event) -> None:
+    started = time.monotonic()
+    for frame in itertools.cycle("|/-\\"):
+        line = f"{frame} {time.monotonic() - started:.0f}s {printable(text)}"
+        _write(_CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1])
+        if done.wait(_SPIN_S):
+            break
+    _write(_CLEAR_LINE)
+
+
+def _log(text: str, done: threading.Event) -> None:
+    started = time.monotonic()
+    say(text)
+    while not done.wait(_LOG_EVERY_S):
+        say(f"{text} ({time.monotonic() - started:.0f} s so far)")
