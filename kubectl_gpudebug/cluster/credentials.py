@@ -94,8 +94,9 @@ def _ask_auth_provider(context: Context) -> str:
     from kubernetes import client, config
 
     settings = client.Configuration()
+    paths = os.pathsep.join(map(str, context.files))
     try:
-        config.load_kube_config(os.pathsep.join(map(str, context.files)), context.name, settings)
+        config.load_kube_config(paths, context.name, settings)  # type: ignore[no-untyped-call]
     except Exception as error:  # its providers raise whatever their own libraries do
         raise GpuDebugError(f'the auth provider of context "{context.name}" failed: {error}', LOG_IN) from error
     return str(next(iter(settings.api_key.values()), ""))

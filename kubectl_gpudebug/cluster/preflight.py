@@ -22,8 +22,8 @@ from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Object, Pod
 from kubectl_gpudebug.errors import GpuDebugError
 
-# No workload leaves room for the agent under such a limit. The agent itself judges larger ones, by what is in use.
-SMALLEST_POD_LIMIT_BYTES = 96 << 20
+# The agent and its least reserve for the workload. The agent itself judges larger limits, by what is in use.
+SMALLEST_POD_LIMIT_BYTES = 160 << 20
 
 _HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"

@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
+import msgspec
+
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import gpu_containers
 from kubectl_gpudebug.cluster.objects import Object, Pod, PodList, collection_path, pods_path
@@ -51,7 +53,7 @@ class _Requirement(Object, frozen=True):
 
 
 class Selector(Object, frozen=True):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
     match_expressions: tuple[_Requirement, ...] = ()
 
     def __str__(self) -> str:
