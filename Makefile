@@ -1,0 +1,70 @@
+# Each target installs what it needs and says so. docs/contributing.md has the details.
+
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/installed
+PYTEST_ARGS ?= --numprocesses 4
+
+export CLUSTER_DIR CLUSTER_PORT
+ifeq ($(shell uname -s),Linux)
+ifneq ($(shell id -u),0)
+AS_ROOT = sudo env "PATH=$$PATH" PYTHONDONTWRITEBYTECODE=1 "CLUSTER_DIR=$(CLUSTER_DIR)" "CLUSTER_PORT=$(CLUSTER_PORT)"
+endif
+endif
+BED = $(AS_ROOT) $(BIN)/python -m tests.bed
+
+.PHONY: help demo test lint format bench screenshots cluster-up cluster-image cluster-shell cluster-down clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: $(VENV) ## Attach to a simulated training pod in a throwaway cluster (Linux, root)
+	@$(BED) demo
+
+test: $(VENV) ## Run every test that this machine can, and say which it cannot
+	@$(BIN)/python -m tests.bed packages
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(VENV) ## Check style, types and the import rules
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV) ## Format the code and sort its imports
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
+	@$(BED) bench-packages
+	$(AS_ROOT) $(BIN)/python -m tests.bench
+
+screenshots: $(VENV) ## Redraw the screenshots in the docs
+	@$(BIN)/python -m tests.bed packages
+	$(BIN)/python -m tests.screenshots
+
+cluster-up: $(VENV) ## Start a cluster with the debug image and a pod named trainer, or refresh it
+	@$(BED) up
+
+cluster-image: $(VENV) ## Rebuild the debug image and load it into the running cluster
+	@$(BED) image
+
+cluster-shell: $(VENV) ## Open a shell on the cluster's node
+	@$(BED) shell
+
+cluster-down: $(VENV) ## Stop the cluster and remove its files
+	@$(BED) down
+
+clean: ## Remove the cluster, build outputs and .venv; the download cache stays
+	@for marker in build/*/test-bed; do \
+		[ ! -e "$$marker" ] || $(MAKE) --no-print-directory cluster-down CLUSTER_DIR="$${marker%/*}" || exit; done
+	rm -rf .venv build dist .hypothesis .*_cache
+
+$(VENV): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "error: Python 3.11 or newer is needed: set PYTHON")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "==> Installing with apt: python3-venv"; \
+		$(AS_ROOT) apt-get update -qq; $(AS_ROOT) apt-get install -qq --no-install-recommends python3-venv; }
+	@echo "==> Installing the plugin and its development tools with pip into .venv"
+	@[ -x $(BIN)/pip ] || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --editable '.[dev]'
+	@mkdir -p build && touch $@

@@ -1,0 +1,29 @@
+"""The node's GPUs, and the resources by which a pod asks for them."""
+
+from dataclasses import dataclass
+
+DRIVER_MOUNT = "/usr/local/nvidia/lib64"
+GPU_COUNT = 32
+SHARED_GPU = GPU_COUNT - 1
+SIMULATED = "simulated"
+REAL_DRIVERS = ("595", "575")
+
+_MAJOR = 195
+NVIDIA_DEVICES = {f"nvidia{gpu}": (_MAJOR, gpu) for gpu in range(GPU_COUNT)} | {"nvidiactl": (_MAJOR, 255)}
+
+
+@dataclass(frozen=True)
+class Resource:
+    driver: str
+    gpus: tuple[int, ...]  # the GPU behind each unit; one that repeats is time-sliced
+
+
+def real_driver_resource(version):
+    return f"test.gpu-debug/driver-{version}"
+
+
+RESOURCES = {
+    "nvidia.com/gpu": Resource(SIMULATED, tuple(range(SHARED_GPU))),
+    "nvidia.com/gpu.shared": Resource(SIMULATED, (SHARED_GPU,) * 16),
+    **{real_driver_resource(version): Resource(version, (SHARED_GPU,) * 16) for version in REAL_DRIVERS},
+}

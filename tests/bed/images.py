@@ -1,0 +1,123 @@
+"""Builds the bed's images with buildah, needing neither a registry nor a Docker engine.
+
+Images are cached under a fingerprint of their sources, in one OCI layout whose layers they share.
+"""
+
+import io
+import json
+import os
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.bed.host import CACHE, ROOT, fingerprint, locked, run, say
+
+DEBUG_IMAGE = "localhost/gpu-debug:dev"
+WORKLOAD_IMAGE = "localhost/gpusim:dev"
+PAUSE_IMAGE = "localhost/pause:dev"
+
+_BASE_IMAGE = "docker.io/library/debian:trixie-slim"
+_BED = Path(__file__).parent
+_STORE = CACHE / "images"
+_LAYOUT = _STORE / "oci"
+_REFERENCE = "org.opencontainers.image.ref.name"
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    descriptor: dict
+
+    @property
+    def manifest(self):
+        return json.loads(_blob(self.descriptor["digest"]).read_text())
+
+    @property
+    def id(self):
+        return self.manifest["config"]["digest"]
+
+    def write_archive(self, file, known_digests=()):
+        """Write an OCI archive, less the layers that its reader has: after a code change that is nearly all."""
+        named = self.descriptor | {"annotations": {"io.containerd.image.name": self.name}}
+        index = json.dumps({"schemaVersion": 2, "manifests": [named]}).encode()
+        layers = {layer["digest"] for layer in self.manifest["layers"]}.difference(known_digests)
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            archive.add(_LAYOUT / "oci-layout", "oci-layout")
+            entry = tarfile.TarInfo("index.json")
+            entry.size = len(index)
+            archive.addfile(entry, io.BytesIO(index))
+            for digest in (self.descriptor["digest"], self.id, *layers):
+                archive.add(_blob(digest), _blob(digest).relative_to(_LAYOUT))
+
+
+def debug_image():
+    sources = [ROOT / ".dockerignore", ROOT / "debug-image", ROOT / "kubectl_gpudebug"]
+    return _cached(DEBUG_IMAGE, sources, lambda: _build(DEBUG_IMAGE, ROOT / "debug-image/Dockerfile", ROOT))
+
+
+def workload_image(gpusim):
+    recipe = _BED / "workload.Dockerfile"
+    sources = [recipe, gpusim / "lib", gpusim / "bin", gpusim / "scenarios"]
+    return _cached(WORKLOAD_IMAGE, sources, lambda: _build(WORKLOAD_IMAGE, recipe, gpusim))
+
+
+def pause_image():
+    recipe, source = _BED / "pause.Dockerfile", _BED / "pause.c"
+
+    def build():
+        with tempfile.TemporaryDirectory() as context:
+            run("gcc", "-Os", "-static", "-o", Path(context, "pause"), source)
+            _build(PAUSE_IMAGE, recipe, context)
+
+    return _cached(PAUSE_IMAGE, [recipe, source], build)
+
+
+def _cached(name, sources, build):
+    with locked(_STORE / "lock"):
+        key = fingerprint(*sources)
+        if not _find(key):
+            _ensure_base()
+            say(f"Building {name}")
+            build()
+            _buildah("push", "--disable-compression", name, f"oci:{_LAYOUT}:{key}")
+        return Image(name, _find(key))
+
+
+def _find(key):
+    index = _LAYOUT / "index.json"
+    descriptors = json.loads(index.read_text())["manifests"] if index.exists() else []
+    return next((each for each in descriptors if each.get("annotations", {}).get(_REFERENCE) == key), None)
+
+
+def _blob(digest):
+    return _LAYOUT.joinpath("blobs", *digest.split(":"))
+
+
+def _build(name, recipe, context):
+    certificates = os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE")
+    secret = ["--secret", f"id=ca,src={certificates}"] if certificates else []
+    options = ["--isolation", "chroot", "--pull-never", "--layers", *secret]
+    _buildah("build", *options, "--tag", name, "--file", recipe, context)
+
+
+def _ensure_base():
+    """Make the equal of debian:trixie-slim from Debian's packages."""
+    if _buildah("inspect", "--type", "image", _BASE_IMAGE, check=False).returncode == 0:
+        return
+    say(f"Building a Debian trixie base image in {_STORE}; the first build of the images takes a few minutes")
+    with tempfile.TemporaryDirectory(dir=_STORE) as scratch:
+        files = Path(scratch, "trixie.tar")
+        slim = [f"--dpkgopt=path-exclude=/usr/share/{part}/*" for part in ("doc", "info", "locale", "man")]
+        quick = ["--dpkgopt=force-unsafe-io", '--aptopt=Acquire::Languages "none"']
+        run("unshare", "--mount", "mmdebstrap", "--variant=minbase", *slim, *quick, "trixie", files)
+        container = _buildah("from", "scratch").stdout.strip()
+        _buildah("add", container, files, "/")
+    _buildah("config", "--env", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
+    _buildah("commit", "--rm", container, _BASE_IMAGE)
+
+
+def _buildah(*arguments, check=True):
+    storage = ["--root", _STORE / "storage", "--runroot", _STORE / "run", "--storage-driver", "overlay"]
+    # In a mount namespace of its own, an interrupted build leaves no mount behind.
+    return run("unshare", "--mount", "buildah", *storage, *arguments, check=check)

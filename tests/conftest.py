@@ -1,0 +1,50 @@
+"""Leaves out the tests that this machine cannot run, and says so. With CI=true, leaving one out is a failure."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.bed.tools import why_no_bpf, why_unprivileged
+
+TESTS = Path(__file__).parent
+# For each folder: what its tests need, and why this machine lacks it (or None).
+NEEDS = {
+    "probes": ("root and BPF", why_no_bpf),
+    "cluster": ("a cluster", why_unprivileged),
+}
+
+
+class UnimportedModule(pytest.File):
+    """Stands for a test file that cannot run here, and whose imports may well fail too."""
+
+    def collect(self):
+        reason = why_left_out(self.path)
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"CI must run every test, but this file {reason}", pytrace=False)
+        pytest.skip(reason)
+
+
+def why_left_out(path):
+    for folder, (need, why_lacking) in NEEDS.items():
+        if path.is_relative_to(TESTS / folder) and (reason := why_lacking()):
+            return f"needs {need}: {reason}"
+    return None
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return UnimportedModule.from_parent(parent, path=module_path) if why_left_out(module_path) else None
+
+
+def pytest_terminal_summary(terminalreporter):
+    left_out = Counter()
+    for report in terminalreporter.stats.get("skipped", []):
+        path = terminalreporter.config.rootpath / report.fspath
+        whole_file = why_left_out(path)
+        place = Path(report.fspath).parent if whole_file else report.fspath
+        left_out[place, "file" if whole_file else "test", report.longrepr[2].removeprefix("Skipped: ")] += 1
+    if left_out:
+        terminalreporter.section("left out", yellow=True)
+    for (place, unit, reason), count in left_out.items():
+        terminalreporter.line(f"{place} ({count} {unit}{'s' * (count > 1)}): {reason}")
