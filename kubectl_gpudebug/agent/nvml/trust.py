@@ -17,6 +17,8 @@ def doubt_on_this_machine(library: Pinned) -> str | None:
     """Why a file in our own mount namespace is not trusted, or None."""
     if not all(_only_root_replaces_entries(directory) for directory in library.directories):
         return "lies in a directory that others than root can change"
+    if _others_can_write(library.status) and all(_others_can_enter(directory) for directory in library.directories):
+        return "can be written by others than root"
     return _doubt_about_owner(library)
 
 
@@ -64,11 +66,7 @@ def _is_within(mount: Mount, volume: Mount) -> bool:
 
 
 def _doubt_about_owner(library: Pinned) -> str | None:
-    if library.status.st_uid != 0:
-        return f"belongs to user {library.status.st_uid}, not to root"
-    if _others_can_write(library.status):
-        return "can be written by others than root"
-    return None
+    return f"belongs to user {library.status.st_uid}, not to root" if library.status.st_uid else None
 
 
 def _only_root_replaces_entries(directory: os.stat_result) -> bool:
@@ -77,3 +75,7 @@ def _only_root_replaces_entries(directory: os.stat_result) -> bool:
 
 def _others_can_write(status: os.stat_result) -> bool:
     return bool(status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and status.st_gid != 0))
+
+
+def _others_can_enter(status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IXOTH or (status.st_mode & stat.S_IXGRP and status.st_gid != 0))
