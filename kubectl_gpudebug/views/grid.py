@@ -20,7 +20,7 @@ class Column(NamedTuple):
     left: bool = False
     stretch: int = 0  # if not 0, the column takes the spare room, and this is the least that it should have
     optional: int = 0  # when room is short, the column with the highest number goes first; 0 stays
-    least: int = 0  # keeps a column from shifting as its figures change
+    least: int = 0  # keeps a column in place as its figures come and go
 
 
 class Cell(NamedTuple):
@@ -70,7 +70,7 @@ def _widths(columns: Sequence[Column], rows: Sequence[Sequence[Cell]], width: in
     natural = {
         index: max(column.least, cell_len(column.title), *(cell_len(row[index].text) for row in rows))
         for index, column in enumerate(columns)
-        if index == 0 or column.stretch or any(row[index].text for row in rows)
+        if index == 0 or column.stretch or column.least or any(row[index].text for row in rows)
     }
     widths = {index: min(room, columns[index].stretch or room) for index, room in natural.items()}
 

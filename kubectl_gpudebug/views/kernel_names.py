@@ -9,7 +9,7 @@ _MAX_SHORT = 200
 # What a template says about how a kernel is built rather than what it computes.
 _PLUMBING = re.compile(
     r"""
-      const | operator | lambda | true | false | unsigned | signed | std | type
+      const | decltype | nullptr | operator | lambda | true | false | unsigned | signed | std | type
     | [AB]?(Unary|Binary)Functor | BinaryOp\w*Functor | PointwiseOp\w*Functor | UnaryOpFunctor
     | gpu_(index_)?kernel\w* | ReduceOp | func_wrapper_t | OpaqueType
     | [Aa]rray | tuple | pair | \w*OffsetCalculator | (Load|Store)With(out)?Cast | TensorList\w*Metadata

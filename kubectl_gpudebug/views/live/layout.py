@@ -1,0 +1,135 @@
+"""Shares a terminal of any size between the panels."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich.text import Text
+
+from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.views import units, wording
+from kubectl_gpudebug.views.findings import verdict_lines
+from kubectl_gpudebug.views.live.drawing import fitted, side_by_side, spread
+from kubectl_gpudebug.views.live.feed import Snapshot
+from kubectl_gpudebug.views.live.gpus import gpu_lines
+from kubectl_gpudebug.views.live.panels import Panel, panel
+from kubectl_gpudebug.views.live.rows import Choices, PanelName
+from kubectl_gpudebug.views.safe import printable
+
+_TWO_COLUMNS_FROM = 150
+_ROOMY_FROM = 40
+_GUTTER = 3
+_ATTACH_METHODS = {"multi": "uprobe_multi", "perf": "perf events", "none": "no probes"}
+
+
+class Frame(NamedTuple):
+    lines: list[Text]
+    last_position: int
+
+
+def draw(snapshot: Snapshot, choices: Choices, status: Text, width: int, height: int) -> Frame:
+    roomy = height >= _ROOMY_FROM
+    gap = [Text()] if roomy else []
+    top = [*_header(snapshot, status, width), *gap]
+    if verdict := verdict_lines(snapshot.summary, width, titles_only=not roomy)[: height // 8]:
+        top += [*verdict, *gap]
+    room = max(1, height - len(top) - 1)
+    if choices.zoom:
+        body, last_position = _enlarged(choices.zoom, snapshot, choices, width, room)
+    else:
+        body, last_position = _overview(snapshot, choices, width, room, gap)
+    lines = [*top, *body, *[Text()] * room][: height - 1]
+    return Frame([*lines, _footer(choices, width)], last_position)
+
+
+def _header(snapshot: Snapshot, status: Text, width: int) -> list[Text]:
+    summary, tracer = snapshot.summary, snapshot.summary.tracer
+    target = summary.target
+    title = Text.assemble((" gpu-debug ", "bold black on cyan"), " ", (printable(wording.target_name(target)), "bold"))
+    for label, value in (("node", target.node), ("container", target.container)):
+        if value and (label == "node" or width >= 100):
+            title += Text.assemble((f"  {label} ", "dim"), printable(value))
+    clock = Text.assemble(status, f" {units.clock(summary.duration_s)}")
+
+    overhead, coverage, dropped = wording.tracer_state(tracer)
+    state = [
+        Text(overhead, "dim"),
+        Text(coverage, "yellow" if tracer.coverage_pct is not None and tracer.coverage_pct < 100 else "dim"),
+        Text(dropped, "yellow" if tracer.dropped_events else "dim"),
+    ]
+    if tracer.attach_method and width >= 100:
+        state.append(Text(_ATTACH_METHODS[tracer.attach_method], "dim"))
+    recent = snapshot.recent.tables
+    if width >= _TWO_COLUMNS_FROM and recent.calls:
+        activity = " · ".join(wording.activity(recent))
+    else:
+        activity = f"{units.rate(operation_rate(recent.calls, 'launch'))} launches/s" if recent.calls else ""
+    rates = fitted(Text(activity), min(len(activity), width // 2))
+    return [spread(title, clock, width), spread(Text.assemble((" · ", "dim")).join(state), rates, width)]
+
+
+def _footer(choices: Choices, width: int) -> Text:
+    keys = [("q", "quit"), ("?", "help")]
+    if choices.zoom or choices.filter:
+        keys.append(("esc", "back"))
+    keys += [
+        ("/", printable(f'"{choices.filter}"') if choices.filter else "filter"),
+        ("space", "pause"),
+        ("s", f"sort:{choices.sort}"),
+        ("p", "merge" if choices.by_process else "split"),
+        ("1-8", "zoom"),
+        ("enter", "name"),
+    ]
+    line = Text()
+    for key, meaning in keys:
+        hint = Text.assemble((key, "bold cyan"), f" {meaning}  ")
+        if line.cell_len + hint.cell_len - 2 <= width:
+            line += hint
+    line.rstrip()
+    return line
+
+
+def _enlarged(name: PanelName, snapshot: Snapshot, choices: Choices, width: int, room: int) -> Frame:
+    if name == "gpus":
+        lines = gpu_lines(snapshot, width, room, scrolls=True)
+        last_position = max(0, len(lines) - room)
+        return Frame(lines[min(choices.position, last_position) :], last_position)
+    only = panel(name, snapshot, choices, width)
+    last_position = max(0, only.length - (1 if name == "kernels" else room - 1))
+    return Frame(only.draw(room - 1, choices.position), last_position)
+
+
+def _overview(snapshot: Snapshot, choices: Choices, width: int, room: int, gap: list[Text]) -> Frame:
+    lines = [*gpu_lines(snapshot, width, max(5, room // 4)), *gap]
+    room -= len(lines)
+    panels: dict[PanelName, Panel] = {}
+
+    def stack(names: Sequence[PanelName], width: int, room: int) -> list[Text]:
+        panels.update({name: panel(name, snapshot, choices, width) for name in names})
+        shares = _share_out({name: panels[name].length for name in names}, room - len(gap) * (len(names) - 1))
+        drawn = [panels[name].draw(shares[name], choices.position if name == "kernels" else 0) for name in names]
+        return [line for block in drawn for line in (*gap, *block)][len(gap) :]
+
+    if width >= _TWO_COLUMNS_FROM:
+        left_width = (width - _GUTTER) * 9 // 20
+        widths = (left_width, width - _GUTTER - left_width)
+        left = stack(("calls", "copies", "errors", "processes", "blind spots"), widths[0], room * 3 // 4)
+        right = stack(("kernels",), widths[1], max(len(left), room // 2))
+        above = [*side_by_side((left, right), widths, _GUTTER), *gap]
+        lines += [*above, *stack(("trace",), width, room - len(above))]
+    else:
+        processes: tuple[PanelName, ...] = ("processes",) if gap else ()
+        lines += stack(("calls", "kernels", "copies", "errors", *processes, "trace", "blind spots"), width, room)
+    return Frame(lines, max(0, panels["kernels"].length - 1))
+
+
+def _share_out(lengths: dict[PanelName, int], room: int) -> dict[PanelName, int]:
+    """After the headings, each panel in turn takes a row until it has all that it wants."""
+    shares = dict.fromkeys(lengths, 0)
+    spare = room - len(lengths)
+    for turn in range(spare):
+        for name, length in lengths.items():
+            # Blind spots can show their first in the heading, so they wait until the others have a few rows.
+            if spare and shares[name] < length and (name != "blind spots" or turn >= 4):
+                shares[name] += 1
+                spare -= 1
+    return shares
