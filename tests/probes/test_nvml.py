@@ -1,4 +1,4 @@
-"""Finding, trusting and confining NVML, with real mounts and a stand-in library."""
+"""Finding, trusting and confining NVML, with real mounts and a stand-in library; and reading the simulated GPU."""
 
 import os
 import select
@@ -10,15 +10,18 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple
 
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.process import TimeLimits
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
-from kubectl_gpudebug.records.gpu import Gpu, GpuSample
+from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.trace import BlindSpot
 from tests.bed.host import wait_for
+from tests.gpusim import node
+from tests.gpusim.build import DRIVER_VERSION, build
 
 SONAME = "libnvidia-ml.so.1"
 DRIVER = "/usr/local/nvidia/lib64"
@@ -305,3 +308,52 @@ def test_a_hung_child_dies_with_the_agent(container):
         with open(os.pidfd_open(int(child.name))) as exited:
             agent.kill()
             assert select.select([exited], [], [], 60)[0]
+
+
+@pytest.fixture
+def training(tmp_path):
+    """The PID of a local job on the first of two simulated GPUs, and their node's state."""
+    state = node.install_driver(tmp_path / "node", gpus=2)
+    command = [sys.executable, build() / "scenarios/run.py", "training"]
+    with subprocess.Popen(command, env=os.environ | node.environment(state), stdout=subprocess.PIPE) as job:
+        assert job.stdout.readline() == b"ready\n"
+        yield job.pid, state
+        job.kill()
+
+
+def test_a_local_jobs_gpu_is_found_by_nvmls_process_list_and_every_field_is_read(training, watch):
+    pid, state = training
+    watching = watch(pid)
+    sample = watching.first(GpuSample, lambda sample: sample.utilization_pct and sample.processes[0].utilization_pct)
+    [gpu] = watching.all(Gpu)
+    assert (gpu.uuid, gpu.driver_version, gpu.memory_total_bytes) == (
+        node.gpu_uuids(state)[0],
+        DRIVER_VERSION,
+        80 << 30,
+    )
+    assert None not in (*astuple(gpu), *astuple(sample))
+    [process] = sample.processes
+    assert process.pid == pid
+    assert 42 << 30 <= process.memory_used_bytes <= sample.memory_used_bytes < 44 << 30
+    assert 0 < sample.power_w <= gpu.power_limit_w < 1000
+    assert not watching.all(BlindSpot)
+
+
+def test_throttling_and_xids_are_reported_for_the_jobs_gpu_alone(training, watch):
+    pid, state = training
+    watching = watch(pid)
+    watching.first(GpuSample)
+    node.inject_xid(state, 48, gpu=1)
+    node.inject_xid(state, 79)
+    node.set_throttle(state, "power-cap", "hardware-thermal")
+    watching.first(GpuSample, lambda sample: {"power-cap", "hardware-thermal"} <= set(sample.throttle_reasons))
+    watching.first(Xid)
+    assert [(xid.uuid, xid.code) for xid in watching.all(Xid)] == [(node.gpu_uuids(state)[0], 79)]
+
+
+def test_mig_has_no_utilisation_and_says_so(training, watch):
+    pid, state = training
+    node.set_mig(state)
+    watching = watch(pid)
+    assert watching.first(GpuSample).utilization_pct is None
+    assert "MIG is on" in watching.blind_spot("nvml-mig")
