@@ -74,8 +74,10 @@ class Cluster:
             image.write_archive(archive, known_digests=self.ctr("content", "list", "--quiet").stdout.split())
             archive.seek(0)
             self.ctr("images", "import", "-", stdin=archive)
-        # The kubelet's side of containerd learns of an image a little later, and then also names it by its ID.
-        wait_for(lambda: image.id in self.ctr("images", "list", "--quiet").stdout, f"{image.name} to be loaded")
+        # The kubelet's side of containerd learns of an image a little later. It then also names the image by its ID,
+        # which is our sign, but only if the name does not bear its label from before.
+        self.ctr("images", "label", image.name, "io.cri-containerd.image=")
+        wait_for(lambda: image.id in self.ctr("images", "list", "--quiet").stdout, f"{image.name} to load", 30)
 
     @property
     def simulator_state(self):

@@ -4,24 +4,9 @@ import shutil
 
 from tests.bed.gpus import GPU_COUNT, SIMULATED
 from tests.bed.host import fingerprint, locked
+from tests.gpusim.build import build
+from tests.gpusim.node import install_driver
 from tests.gpusim.nvidia import real_driver
-
-try:  # until the simulator is there
-    from tests.gpusim.build import build
-    from tests.gpusim.node import install_driver
-except ImportError:
-    from tests.bed.host import ROOT
-
-    def build():
-        folder = ROOT / "build/no-gpusim"
-        for part in ("driver", "lib", "bin", "scenarios"):
-            (folder / part).mkdir(parents=True, exist_ok=True)
-            (folder / part / "run.py").write_text("import signal; signal.pause()")
-        return folder
-
-    def install_driver(directory, gpus):
-        (directory.parent / "file").touch()
-        return directory.parent / "file"
 
 
 def simulator_version():

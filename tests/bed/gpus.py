@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from tests.gpusim.scenarios.sim.faults import MAX_GPUS
+
 DRIVER_MOUNT = "/usr/local/nvidia/lib64"
-GPU_COUNT = 32
+GPU_COUNT = MAX_GPUS
 SHARED_GPU = GPU_COUNT - 1
 SIMULATED = "simulated"
 REAL_DRIVERS = ("595", "575")

@@ -80,7 +80,7 @@ def _cached(name, sources, build):
             _ensure_base()
             say(f"Building {name}")
             build()
-            _buildah("push", "--disable-compression", name, f"oci:{_LAYOUT}:{key}")
+            _buildah("push", name, f"oci:{_LAYOUT}:{key}")
         return Image(name, _find(key))
 
 
