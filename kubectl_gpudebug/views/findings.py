@@ -1,12 +1,12 @@
 """The verdict and its findings."""
 
-import textwrap
-
+from rich.console import Console
 from rich.text import Text
 
 from kubectl_gpudebug.analysis.summary import Finding, Severity, Summary
 from kubectl_gpudebug.views.safe import printable
 
+_MEASURER = Console()  # wrapping asks for one; nothing is printed on it
 _STYLES: dict[Severity, str] = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
 
 
@@ -22,9 +22,9 @@ def verdict_lines(summary: Summary, width: int, *, titles_only: bool = False) ->
 
 def labelled(label: str, text: str, width: int, label_style: str = "dim", style: str = "") -> list[Text]:
     """`text`, made printable and wrapped so that it hangs beside its label."""
-    pieces = textwrap.wrap(printable(text), max(10, width - len(label)), break_on_hyphens=False)
+    pieces = Text(printable(text)).wrap(_MEASURER, max(10, width - len(label)))
     return [
-        Text.assemble((" " * len(label) if index else label, label_style), (piece, style))
+        Text.assemble((" " * len(label) if index else label, label_style), (piece.plain.rstrip(), style))
         for index, piece in enumerate(pieces)
     ]
 

@@ -41,6 +41,7 @@ class _Gpu:
         self.clock = units.reading(now.sm_clock_mhz, " MHz")
         self.pcie = f"PCIe in {units.throughput(now.pcie_rx_bytes_per_s)}"
         self.pcie += f", out {units.throughput(now.pcie_tx_bytes_per_s)}"
+        self.readings = {"temp": self.temperature, "clock": self.clock, "PCIe": self.pcie}
         alarms = [*wording.xids(gpu), *(f"slowed by {reason}" for reason in wording.slowdowns(now.throttle_reasons))]
         self.alarm = Text(printable(", ".join(alarms)[:200]), "bold red" if gpu.xids else "yellow")
         self.missing = "MIG hides utilisation" if gpu.mig else "NVML gives no reading"
@@ -81,9 +82,9 @@ def gpu_lines(snapshot: Snapshot, width: int, height: int, *, scrolls: bool = Fa
     return [_shared_heading(gpus, len(gpus) - 2 * rows, width), *side_by_side(columns, (half, half), 2)]
 
 
-def _own_heading(gpu: _Gpu, readings: Sequence[str], width: int) -> Text:
+def _own_heading(gpu: _Gpu, by_label: dict[str, str], width: int) -> Text:
     title = Text.assemble((f"GPU {gpu.number}", "bold cyan"), "  ", gpu.alarm, "  " if gpu.alarm else "", gpu.name)
-    readings = list(readings)
+    readings = [f"{label} {figure}" if figure == units.NA else figure for label, figure in by_label.items()]
     while len(readings) > 2 and title.cell_len + len("  ".join(readings)) >= width:
         readings.pop()
     return fitted(spread(title, Text("  ".join(readings)), width), width, BAR)
@@ -97,11 +98,11 @@ def _charts(gpu: _Gpu, width: int) -> list[Text]:
     for meter, room in zip((gpu.utilization, gpu.memory, gpu.power), widths, strict=True):
         label = Text.assemble((f"{meter.label} ", "dim"), (f"{meter.figure:>4} ", "bold"))
         blocks.append([label + meter.gauge(room - label.cell_len), *gpu.history(meter, room, _CHART_ROWS)])
-    return [_own_heading(gpu, (gpu.temperature, gpu.clock, gpu.pcie), width), *side_by_side(blocks, widths, gap)]
+    return [_own_heading(gpu, gpu.readings, width), *side_by_side(blocks, widths, gap)]
 
 
 def _meters(gpu: _Gpu, width: int) -> list[Text]:
-    lines = [_own_heading(gpu, (gpu.power.figure, gpu.temperature, gpu.clock, gpu.pcie), width)]
+    lines = [_own_heading(gpu, {"power": gpu.power.figure} | gpu.readings, width)]
     for meter in (gpu.utilization, gpu.memory):
         start = Text.assemble((f"{meter.label:7}", "dim"), meter.gauge(width // 4), (f" {meter.figure:13} ", "bold"))
         lines.append(start + gpu.history(meter, width - start.cell_len)[0])
