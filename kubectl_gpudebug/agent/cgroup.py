@@ -54,7 +54,10 @@ class Cgroup:
         """What the kernel cannot take back. Shared memory and tmpfs are not on the file lists, so they count."""
         usage, prefix = ("memory.usage_in_bytes", "total_") if self.version == 1 else ("memory.current", "")
         stat = self._counters("memory.stat")
-        return max(0, int(self._read(usage)) - stat[f"{prefix}active_file"] - stat[f"{prefix}inactive_file"])
+        cache_bytes = stat[f"{prefix}active_file"] + stat[f"{prefix}inactive_file"]
+        # A data set of small files fills a pod with cached inodes, but some of those are pinned. Only v2 counts them.
+        cache_bytes += stat.get("slab_reclaimable", 0) // 2
+        return max(0, int(self._read(usage)) - cache_bytes)
 
     def cpu_quota_cores(self) -> float | None:
         """This cgroup's own quota."""

@@ -201,7 +201,9 @@ def test_a_pipe_or_a_loop_of_links_is_passed_over(container):
 def test_a_local_process_has_nvml_beside_its_libcuda_if_only_root_can_change_it(container):
     libcuda = shutil.copy(container.compile().library, container.driver / "libcuda.so.1")
     program = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(); input()"
-    container.process = subprocess.Popen([sys.executable, "-uc", program, libcuda], stdin=-1, stdout=-1)
+    container.process = subprocess.Popen(
+        ["unshare", "-m", sys.executable, "-uc", program, libcuda], stdin=-1, stdout=-1
+    )
     container.process.stdout.readline()
     assert container.find() == container.library.stat().st_ino
     os.chown(container.driver, 1000, 1000)

@@ -260,6 +260,13 @@ def test_a_missing_controller_is_refused(tmp_path):
     assert node.refusal().reason == "cpu-cap"
 
 
+def test_a_pod_full_of_cached_inodes_is_traced(tmp_path):
+    node = Node(tmp_path, 2)
+    node.set_memory(POD, 1000, 990)
+    node.write(node.tree / POD, {"memory.stat": f"active_file 0\ninactive_file 0\nslab_reclaimable {800 * MIB}\n"})
+    assert node.engage().shortage() is None
+
+
 def test_memory_high_counts_as_a_limit(tmp_path):
     node = Node(tmp_path, 2)
     node.set_memory(POD, 4000, 500)

@@ -37,7 +37,7 @@ def open_library(process_dir: Path, volume_paths: Sequence[str], trust_any: bool
     """The first trusted NVML of the process at `process_dir`. Raises OSError if the process has gone."""
     root = process_dir / "root"
     mounts = read_mounts(process_dir)
-    local = shares_namespace(process_dir, "mnt")
+    local = shares_namespace(process_dir, "mnt") or root.samefile("/")  # systemd gives services mounts of their own
     makes_own_mounts = not shares_namespace(process_dir, "user")
 
     def doubt_about(library: Pinned) -> str | None:

@@ -18,7 +18,7 @@ from kubectl_gpudebug.records.gpu import Gpu
 from kubectl_gpudebug.records.trace import BlindSpot
 
 _CLOSE_WAIT_S = 3.0
-_MAX_FILESYSTEMS_TRIED = 8
+_MAX_PROCESSES_TRIED = 8
 _WHICH_GPUS = (
     "No GPU figures: NVML shows no GPU that is known to be the target's. They appear once it lists one of the "
     "target's processes; drivers before 535.113 never do so inside a container."
@@ -89,7 +89,7 @@ class GpuWatcher:
 
     def _start(self) -> NvmlProcess | None:
         refusals = []
-        for pid in self._pids[:_MAX_FILESYSTEMS_TRIED]:
+        for pid in self._pids[:_MAX_PROCESSES_TRIED]:
             process_dir = Path("/proc", str(pid))
             try:
                 self._devices = allotment.device_nodes(process_dir)
