@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from kubectl_gpudebug.analysis.kernels import OTHER
+
 _MAX_READ = 4096
 _MAX_SHORT = 200
 
@@ -25,31 +27,33 @@ _BRACKET = re.compile(r"([()])")
 
 
 @lru_cache(maxsize=4096)
+def kernel_label(name: str, named: bool) -> str:
+    if named:
+        label = short_name(name)
+    elif name == OTHER.name:
+        label = name
+    else:
+        label = f"unnamed {name}" if name.startswith("0x") else f"unnamed in {name}"
+    return label if len(label) <= _MAX_SHORT else label[: _MAX_SHORT - 1] + "…"
+
+
 def short_name(name: str) -> str:
     if not any(mark in name for mark in ("<", "(", "::")):
-        return name[:_MAX_SHORT]
+        return name
     bare = _without_parameters(name[:_MAX_READ].replace("(anonymous namespace)::", ""))
     qualified, _, arguments = bare.partition("<")
     scopes = qualified.split()[-1].split("::") if qualified.strip() else [""]
     # "Kernel" alone says nothing, where "cutlass::Kernel" does.
     function = "::".join(scopes[-2:]) if scopes[-1].lower() in ("kernel", "kernel2") else scopes[-1]
     if not function:
-        return name[:_MAX_SHORT]
+        return name
     words = [word for word in _IDENTIFIER.findall(arguments) if not _PLUMBING.fullmatch(word)]
     telling = [word for word in words if not _SCALAR.fullmatch(word)] or words
     if not telling:
-        return (f"{function}<…>" if arguments else function)[:_MAX_SHORT]
+        return f"{function}<…>" if arguments else function
     word = _BOILERPLATE.sub("", telling[0])
     whole = arguments.rstrip("> ") == word
-    return f"{function}<{word}{'' if whole else '…'}>"[:_MAX_SHORT]
-
-
-def kernel_label(name: str, named: bool) -> str:
-    if named:
-        return short_name(name)
-    if name.startswith("("):
-        return name[:_MAX_SHORT]
-    return f"unnamed {'' if name.startswith('0x') else 'in '}{name[:_MAX_SHORT]}"
+    return f"{function}<{word}{'' if whole else '…'}>"
 
 
 def _without_parameters(name: str) -> str:

@@ -260,7 +260,7 @@ def test_an_enlarged_trace_scrolls_back_from_the_newest_call():
     calls = traces.batch(*(traces.event(start_ns=traces.EPOCH + second * traces.SECOND) for second in range(100)))
     snapshot = snapshot_of([start(), calls])
 
-    assert [drawn(snapshot, zoom="trace", position=back)[-2].split()[0] for back in (0, 5)] == ["99.000", "94.000"]
+    assert [drawn(snapshot, 80, zoom="trace", position=back)[-2].split()[0] for back in (0, 5)] == ["99.000", "94.000"]
 
 
 def test_findings_come_straight_after_the_header():

@@ -97,7 +97,7 @@ def _trace(snapshot: Snapshot, choices: Choices, width: int) -> Panel | None:
     def draw(room: int, position: int) -> list[Text]:
         wanted = min(length, room + position)
         calls = snapshot.decode(batch.last(wanted)) if matching is None else matching[length - wanted :]
-        top, *lines = lay_out(_trace_grid(calls[:room], len(snapshot.summary.processes) > 1), width)
+        top, *lines = lay_out(_trace_grid(calls[:room], len(snapshot.summary.processes) > 1, width), width)
         return [fitted(top, width, BAR), *lines]
 
     return Panel(length, draw) if length else None
@@ -107,7 +107,8 @@ def _matches(call: Call, choices: Choices) -> bool:
     return choices.matches(call.api, call.kernel or "", call.direction or "", call.error or "", str(call.pid))
 
 
-def _trace_grid(calls: Sequence[Call], several_processes: bool) -> Grid:
+def _trace_grid(calls: Sequence[Call], several_processes: bool, width: int) -> Grid:
+    decimals = 6 if width >= 100 else 3
     columns = (
         Column("TRACE", left=True, least=7),
         Column("PID", optional=0 if several_processes else 5),
@@ -120,7 +121,7 @@ def _trace_grid(calls: Sequence[Call], several_processes: bool) -> Grid:
     )
     cells = [
         (
-            Cell(f"{call.at_s:.3f}", "dim"),
+            Cell(f"{call.at_s:.{decimals}f}", "dim"),
             Cell(units.NA if call.pid is None else str(call.pid), "dim"),
             Cell(str(call.tid), "dim"),
             Cell(call.api, tables.OPERATION_STYLES.get(call.operation, "")),

@@ -1,0 +1,91 @@
+"""Redraws docs/images/attach.svg from a real `attach` to the trainer pod that `make cluster-up` starts."""
+
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from kubectl_gpudebug.views.live.app import PALETTE
+from tests.bed.cluster import PLUGIN, Cluster
+
+ROOT = Path(__file__).parents[1]
+COLUMNS, ROWS = 112, 38
+TRACE_FOR = "0:30"  # long enough to fill the sparklines
+WAIT_S = 120
+
+# Rich's own template loads a font from the web, which GitHub blocks.
+SVG = """\
+<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" xml:space="preserve" role="img">
+<style>
+.{unique_id}-matrix {{ font: {char_height}px "DejaVu Sans Mono", Menlo, Consolas, monospace; }}
+.{unique_id}-title {{ font: bold 18px sans-serif; }}
+{styles}
+</style>
+<defs>{lines}</defs>
+{chrome}
+<g transform="translate({terminal_x}, {terminal_y})">{backgrounds}<g class="{unique_id}-matrix">{matrix}</g></g>
+</svg>
+"""
+
+
+def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {TRACE_FOR}"):
+    """The screen with its colours, as a terminal holds it once it shows `ready`."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def tmux(*arguments):
+            call = ["tmux", "-u", "-f", os.devnull, "-S", f"{folder}/socket", *map(str, arguments)]
+            return subprocess.run(call, env=environment, check=True, capture_output=True, text=True).stdout
+
+        def ended():
+            return tmux("display", "-p", "#{pane_dead}").strip() == "1"
+
+        def wait_for(condition):
+            deadline = time.monotonic() + WAIT_S
+            while not condition():
+                if (ended() and not condition()) or time.monotonic() > deadline:
+                    sys.exit(f"attach did not get that far. Its screen:\n{tmux('capture-pane', '-p', '-S', '-')}")
+                time.sleep(0.3)
+
+        options = ("set", "-g", "remain-on-exit", "on", ";", "set", "-g", "status", "off", ";")
+        tmux(*options, "new-session", "-d", "-x", columns, "-y", rows, "env", "COLORTERM=truecolor", *command)
+        try:
+            wait_for(lambda: ready in tmux("capture-pane", "-p"))
+            screen = tmux("capture-pane", "-p", "-e", "-N")
+            tmux("send-keys", "q")
+            wait_for(ended)
+        finally:
+            with contextlib.suppress(subprocess.CalledProcessError):
+                tmux("kill-server")
+    return screen
+
+
+def to_svg(screen, title, columns=COLUMNS):
+    console = Console(file=io.StringIO(), record=True, width=columns, color_system="truecolor")
+    console.print(Text.from_ansi(screen.rstrip("\n")), no_wrap=True, crop=True)
+    return console.export_svg(title=title, theme=PALETTE, code_format=SVG, font_aspect_ratio=0.602, unique_id="t")
+
+
+def main():
+    cluster = Cluster()
+    if not shutil.which("tmux"):
+        sys.exit("The screenshot is taken in tmux. Install it first.")
+    if not cluster.kubeconfig.exists():
+        sys.exit("There is no test cluster. Run `make cluster-up` first.")
+    environment = {name: value for name, value in cluster.env.items() if name != "NO_COLOR"}
+    screen = capture([PLUGIN, "attach", "trainer"], environment)
+    image = ROOT / "docs/images/attach.svg"
+    image.parent.mkdir(exist_ok=True)
+    image.write_text(to_svg(screen, "kubectl gpu-debug attach trainer (simulated GPU)"))
+    print(f"Wrote {image.relative_to(ROOT)}")
+
+
+if __name__ == "__main__":
+    main()
