@@ -22,7 +22,7 @@ demo: $(VENV) ## Attach to a simulated training pod in a throwaway cluster (Linu
 	@$(BED) demo
 
 test: $(VENV) ## Run every test that this machine can, and say which it cannot
-	@$(BIN)/python -m tests.bed packages
+	@$(BIN)/python -m tests.bed prepare
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 lint: $(VENV) ## Check style, types and the import rules
@@ -36,11 +36,10 @@ format: $(VENV) ## Format the code and sort its imports
 	$(BIN)/ruff format .
 
 bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
-	@$(BED) bench-packages
+	@$(BED) prepare-bench
 	$(AS_ROOT) $(BIN)/python -m tests.bench
 
 screenshots: $(VENV) ## Redraw the screenshots in the docs
-	@$(BIN)/python -m tests.bed packages
 	$(BIN)/python -m tests.screenshots
 
 cluster-up: $(VENV) ## Start a cluster with the debug image and a pod named trainer, or refresh it

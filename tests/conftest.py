@@ -9,6 +9,7 @@ import pytest
 from tests.bed.tools import why_no_bpf, why_unprivileged
 
 TESTS = Path(__file__).parent
+IN_CI = os.environ.get("CI") == "true"
 # For each folder: what its tests need, and why this machine lacks it (or None).
 NEEDS = {
     "probes": ("root and BPF", why_no_bpf),
@@ -21,7 +22,7 @@ class UnimportedModule(pytest.File):
 
     def collect(self):
         reason = why_left_out(self.path)
-        if os.environ.get("CI") == "true":
+        if IN_CI:
             pytest.fail(f"CI must run every test, but this file {reason}", pytrace=False)
         pytest.skip(reason)
 
@@ -37,11 +38,27 @@ def pytest_pycollect_makemodule(module_path, parent):
     return UnimportedModule.from_parent(parent, path=module_path) if why_left_out(module_path) else None
 
 
+def pytest_collection_modifyitems(items):
+    # The first of these to run may have to build the images, and the bed limits its own waits.
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.timeout(func_only=True))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    required = IN_CI and any(item.path.is_relative_to(TESTS / folder) for folder in NEEDS)
+    if required and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must run every test, but this one was left out. {report.longrepr[2]}"
+    return report
+
+
 def pytest_terminal_summary(terminalreporter):
     left_out = Counter()
     for report in terminalreporter.stats.get("skipped", []):
-        path = terminalreporter.config.rootpath / report.fspath
-        whole_file = why_left_out(path)
+        whole_file = why_left_out(terminalreporter.config.rootpath / report.fspath)
         place = Path(report.fspath).parent if whole_file else report.fspath
         left_out[place, "file" if whole_file else "test", report.longrepr[2].removeprefix("Skipped: ")] += 1
     if left_out:

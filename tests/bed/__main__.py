@@ -14,10 +14,17 @@ from tests.bed.host import BedError, say
 from tests.bed.images import DEBUG_IMAGE
 
 
-def packages(extra=None):
-    """Install what the tests need, where they can run at all."""
+def prepare():
+    """Set up before pytest, which would hide what is being installed."""
     if not tools.why_unprivileged():
-        tools.install_packages(extra)
+        lifecycle.prepare()
+
+
+def prepare_bench():
+    if reason := tools.why_unprivileged():
+        raise BedError(f"the benchmarks need root on Linux: {reason}")
+    tools.install_packages(tools.BENCH_PACKAGES)
+    lifecycle.prepare()
 
 
 def up():
@@ -47,8 +54,8 @@ def _running():
 
 
 COMMANDS = {
-    "packages": packages,
-    "bench-packages": lambda: packages(tools.BENCH_PACKAGES),
+    "prepare": prepare,
+    "prepare-bench": prepare_bench,
     "up": up,
     "image": image,
     "shell": shell,

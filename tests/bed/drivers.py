@@ -15,9 +15,8 @@ def simulator_version():
 
 
 def install_simulated(state):
-    """Install the simulator's driver as it now is, beside older ones that pods may use. Returns its build folder."""
-    gpusim = build()
-    folder = state.drivers / f"{SIMULATED}-{fingerprint(gpusim / 'driver')}"
+    """Install the simulator's driver as it now is, beside older ones that pods may use."""
+    folder = state.drivers / f"{SIMULATED}-{fingerprint(build() / 'driver')}"
     if not (folder / "state").exists():
         (folder / "lib64").mkdir(parents=True, exist_ok=True)
         (folder / "state").symlink_to(install_driver(folder / "lib64", gpus=GPU_COUNT))
@@ -25,7 +24,6 @@ def install_simulated(state):
     link.unlink(missing_ok=True)
     link.symlink_to(folder)
     link.replace(state.drivers / SIMULATED)
-    return gpusim
 
 
 def install_real(state, version):

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.bed import cgroups, drivers, images, tools
@@ -14,10 +15,21 @@ from tests.bed.gpus import RESOURCES
 from tests.bed.host import ROOT, BedError, locked, say, wait_for
 from tests.bed.pods import Namespace
 from tests.bed.settings import NODE_NAME, write_settings
+from tests.gpusim.build import build as build_gpusim
 
 # The node mounts its own over these.
 _HIDDEN_FOLDERS = ("/dev", "/run", "/var/lib", "/var/log")
 _MARKER = "test-bed"
+
+
+def prepare():
+    """Install and build all that a cluster needs. Returns its images."""
+    tools.install_packages()
+    with ThreadPoolExecutor() as pool:
+        kubernetes, gpusim = pool.submit(tools.kubernetes_programs), pool.submit(build_gpusim)
+        built = [images.pause_image(), images.debug_image(), images.workload_image(gpusim.result())]
+        kubernetes.result()
+    return built
 
 
 def is_up(cluster):
@@ -29,14 +41,14 @@ def up(cluster, port=0):
     if reason := tools.why_unprivileged():
         raise BedError(f"the cluster needs root on Linux: {reason}")
     with locked(cluster.state.lock):
+        built = prepare()
         if is_up(cluster):
-            _load(cluster)
+            _load(cluster, built)
             return
         _remove(cluster.state)
-        tools.install_packages()
         try:
             _launch(cluster.state, port)
-            _load(cluster)
+            _load(cluster, built)
             _wait(cluster, lambda: _takes_pods(cluster), "the node to be ready")
         except BaseException:
             _stop(cluster.state)  # the logs stay
@@ -52,12 +64,12 @@ def down(cluster):
 def start_trainer(cluster):
     """Have a pod named `trainer` train in the default namespace, on the current image and driver."""
     default = Namespace(cluster, "default")
-    version = {"test.gpu-debug/simulator": drivers.simulator_version()}
+    version = drivers.simulator_version()
     with locked(cluster.state.lock):
         found = default.kubectl("get", "pod", "trainer", "--ignore-not-found", "-o", "jsonpath={.metadata.labels}")
-        if drivers.simulator_version() not in found.stdout:
+        if version not in found.stdout:
             default.kubectl("delete", "pod", "trainer", "--ignore-not-found", "--now")
-            default.start_pod("trainer", labels=version, spec={"restartPolicy": "Always"})
+            default.start_pod("trainer", labels={"test.gpu-debug/simulator": version}, spec={"restartPolicy": "Always"})
 
 
 def _launch(state, port):
@@ -98,9 +110,8 @@ def _free_port(port):
         raise BedError(f"port {port} is not free: {error.strerror}") from error
 
 
-def _load(cluster):
-    gpusim = drivers.install_simulated(cluster.state)
-    built = [images.pause_image(), images.debug_image(), images.workload_image(gpusim)]
+def _load(cluster, built):
+    drivers.install_simulated(cluster.state)
     containerd = ["test", "-S", "/run/containerd/containerd.sock"]
     _wait(cluster, cluster.state.node_pid.exists, "the node's namespaces")
     _wait(cluster, lambda: cluster.on_node(*containerd, check=False).returncode == 0, "containerd")

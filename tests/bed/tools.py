@@ -28,7 +28,7 @@ INSTALLED_PACKAGES = {
     "socat": "socat",
     "tini": "tini",
 }
-BENCH_PACKAGES = {"bpftrace": "bpftrace"}
+BENCH_PACKAGES = INSTALLED_PACKAGES | {"bpftrace": "bpftrace"}
 # Installing these would start a service on the machine, so they are only unpacked into the cache.
 UNPACKED_PACKAGES = {"containerd": "containerd", "etcd-server": "etcd"}
 
@@ -72,9 +72,9 @@ def search_path():
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin", str(_UNPACKED / "usr/bin")])
 
 
-def install_packages(extra=None):
+def install_packages(packages=INSTALLED_PACKAGES):
     with locked(CACHE / "packages.lock"):
-        to_install, to_unpack = _missing(INSTALLED_PACKAGES | (extra or {})), _missing(UNPACKED_PACKAGES)
+        to_install, to_unpack = _missing(packages), _missing(UNPACKED_PACKAGES)
         if not to_install and not to_unpack:
             return
         if not shutil.which("apt-get"):
