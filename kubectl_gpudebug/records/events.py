@@ -17,7 +17,7 @@ EVENT = struct.Struct("<QQQQIIIIHHHHHHHHBBxxxxxx")
 class EventFlag(IntFlag):
     CAPTURED = 1
     UNTIMED = 2  # no return probe: duration and code are unknown
-    AFTER_PAUSE = 4  # the process's first event since its probes were attached, or attached again
+    AFTER_PAUSE = 4  # the process's events just before this one are missing: it was not traced, or they were lost
 
 
 class Event(NamedTuple):
@@ -27,7 +27,7 @@ class Event(NamedTuple):
     stream: int
     tid: int
     gap_us: int  # how long no thread of the process had been in a traced call when this one began
-    sequence: int  # counts the process's calls, so that a jump shows lost events
+    sequence: int  # counts the process's calls; threads that return at the same instant may share a number
     grid_x: int
     grid_y: int
     grid_z: int

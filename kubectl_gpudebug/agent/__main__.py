@@ -1,0 +1,60 @@
+"""The agent: records in on stdin, records out on stdout."""
+
+import os
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+
+from kubectl_gpudebug.agent.guard.budget import engage
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.control import Refusal, TraceRequest
+from kubectl_gpudebug.records.trace import TraceEnd
+from kubectl_gpudebug.session.server import ClientLink
+
+_LEAVE_WITHIN_S = 90.0
+
+
+def main() -> None:
+    # BCC and clang print to stdout, which would corrupt the stream.
+    output_fd = os.dup(1)
+    os.dup2(2, 1)
+    client = ClientLink(0, output_fd)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        # From a thread, since the handler may have interrupted a wait on that very event.
+        signal.signal(number, lambda *_: threading.Thread(target=client.ended.set).start())
+    threading.Thread(target=_leave_regardless, args=(client,), daemon=True).start()
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    if request := client.await_request():
+        try:
+            last: Record = _trace(request, client)
+        except GpuDebugError as error:
+            last = Refusal(error.cause, error.next_step, error.reason)
+        except Exception:
+            last = TraceEnd("agent-failed", traceback.format_exc(limit=-3))
+        client.finish(last)
+    sys.stderr.flush()
+    os._exit(0)  # BCC's own clean-up is slow, and the kernel closes whatever is left
+
+
+def _trace(request: TraceRequest, client: ClientLink) -> TraceEnd:
+    guard = engage(request)
+    # Only now: until the guard is up, each megabyte that we import could be the one that gets the workload killed.
+    from kubectl_gpudebug.agent.run import Run
+
+    return Run(request, guard, client).trace()
+
+
+def _leave_regardless(client: ClientLink) -> None:
+    """Reading a stuck process's /proc files can block. That must not keep the probes attached."""
+    client.ended.wait()
+    time.sleep(_LEAVE_WITHIN_S)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What the probes cannot see, given how they are attached and what the processes have done."""
+
+import platform
+from collections.abc import Collection, Iterable
+
+from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH
+from kubectl_gpudebug.agent.traced import Rig, TracedProcess
+
+_MOST_LISTED = 8
+
+LASTING = frozenset(
+    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed"}
+)
+"""These taint the totals so far, so they stay after their cause has gone."""
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(set(names))
+    more = len(ordered) - _MOST_LISTED
+    return ", ".join(ordered[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _pids(processes: Iterable[TracedProcess]) -> str:
+    return "PID " + _listed(str(process.status.own_pid) for process in processes)
+
+
+def blind_spots(rig: Rig, processes: Collection[TracedProcess], any_traced: bool) -> dict[str, str]:
+    spots = {}
+    if any_traced:
+        spots["in-flight"] = "A call that began before the probes were attached is not counted."
+    else:
+        spots["no-cuda"] = "No process has loaded CUDA yet. One that does is traced within a second."
+    if any("graph" in process.seen_operations for process in processes):
+        spots["graphs"] = "The kernels and copies inside a CUDA graph: a graph launch counts as one call."
+    if any("capture" in process.seen_operations for process in processes):
+        spots["capture"] = "Work captured on a stream that joined a capture through an event counts as run."
+    if any(process.seen_flags & FLAG_UNSIZED for process in processes):
+        spots["unsized"] = (
+            f"The size of 3D copies of CUDA arrays, and of a batch's copies beyond the first {MAX_BATCH}."
+        )
+    if bypassing := [api.name for process in processes for api in process.bypassing]:
+        spots["bypass"] = (
+            f"{_listed(bypassing)} succeeded with no driver call, so it is now counted in the runtime. "
+            "Its calls before that are missing."
+        )
+    if left_out := [name for process in processes if process.active for name in process.plan.left_out]:
+        spots["rationed"] = (
+            f"Probes are rationed, as perf events detach slowly (uprobe_multi needs Linux 6.10). "
+            f"Not traced: {', '.join(sorted(set(left_out)))}."
+        )
+    if quiet := [process for process in processes if process.plan.left_out and not process.active]:
+        spots["forks"] = (
+            f"Forked workers ({_pids(quiet)}) are watched for kernel launches at most, until they make one."
+        )
+    if entry_only := [process for process in processes if process.entry_only]:
+        spots["entry-only"] = (
+            f"Durations, return codes and stalls of {_pids(entry_only)}: on Linux {platform.release()} a return probe "
+            "would kill a process that has a seccomp filter. Failed copies count as bytes moved."
+        )
+    if runtime := [process for process in processes if process.plan.layer == "runtime"]:
+        spots["runtime-layer"] = (
+            f"{_pids(runtime)}: traced in the CUDA runtime, which cuBLAS, NCCL, Triton and stripped programs bypass."
+        )
+    if rig.request.layer == "runtime" and (driver := [p for p in processes if p.plan.layer == "driver"]):
+        spots["no-runtime"] = f"{_pids(driver)}: no CUDA runtime with symbols is loaded, so the driver is traced."
+    if any(process.paused_ever for process in processes):
+        spots["windows"] = (
+            f"Calls between windows: to hold the overhead to {rig.request.max_overhead_pct:g}%, "
+            "the probes were detached part of the time."
+        )
+    if any(process.state.lost_totals for process in processes):
+        spots["lost-totals"] = "Some calls were not counted, because the tables of threads or totals were full."
+    if failed := [process for process in processes if process.failure]:
+        spots["attach"] = f"{_pids(failed)}: the kernel refused some probes ({failed[0].failure})."
+    if not rig.cost.measured:
+        spots["cost"] = (
+            "The probes' cost could not be measured here, so the overhead assumes the slowest known machine."
+        )
+    return spots

@@ -1,0 +1,131 @@
+"""Finds the target's processes in /proc, and keeps finding them."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_FORKED_WITHOUT_EXEC = 0x40
+_SETTLE_S = 2.0  # a runtime starts a process first and moves it into its container's cgroup afterwards
+_RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"SLURM_PROCID", b"LOCAL_RANK")
+_MAX_COMMAND_CHARACTERS = 300
+_SECRET = re.compile(
+    r"(?i)(?<![a-z])((?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key)[= ])\S+"
+    r"|(?<=://)[^/\s@]+(?=@)"
+)
+
+
+@dataclass(frozen=True)
+class ProcessStatus:
+    pid: int  # in the agent's namespace
+    own_pid: int  # in the process's namespace
+    parent_pid: int
+    incarnation: tuple[int, ...]  # differs after an exec, and when the PID is reused
+    code_kb: int  # changes when a library is loaded or unloaded
+    forked: bool  # a copy of its parent, such as a data loader's worker
+    seccomp_filtered: bool
+
+
+def read_proc(pid: int, name: str, limit_bytes: int = 1 << 20) -> bytes:
+    """Empty once the process has gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb") as file:
+            return file.read(limit_bytes)
+    except OSError:
+        return b""
+
+
+def read_status(pid: int) -> ProcessStatus | None:
+    """None for a process that has gone, a zombie or a kernel thread."""
+    stat = read_proc(pid, "stat").rpartition(b")")[2].split()
+    status = dict(re.findall(rb"\n(NStgid|VmExe|VmLib|Seccomp):\s*(.*)", read_proc(pid, "status")))
+    if not stat or b"VmLib" not in status:
+        return None
+    start_time, code_start, stack_start = int(stat[19]), int(stat[23]), int(stat[25])
+    return ProcessStatus(
+        pid=pid,
+        own_pid=int(status[b"NStgid"].split()[-1]),
+        parent_pid=int(stat[1]),
+        incarnation=(pid, start_time, code_start, stack_start),
+        code_kb=int(status[b"VmLib"].split()[0]) + int(status[b"VmExe"].split()[0]),
+        forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
+        seccomp_filtered=status.get(b"Seccomp") == b"2",
+    )
+
+
+def own_tids(pid: int) -> dict[int, int]:
+    """A process's threads: from the ID in its own namespace to the ID in the agent's."""
+    try:
+        tids = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return {}
+    status = read_status(pid)
+    if status and status.own_pid == pid:
+        return {tid: tid for tid in tids}
+    found = ((tid, re.search(rb"\nNSpid:.*\t(\d+)", read_proc(pid, f"task/{tid}/status"))) for tid in tids)
+    return {int(match[1]): tid for tid, match in found if match}
+
+
+def command_of(pid: int) -> str:
+    """The command line, less what looks like a credential: summaries and recordings get shared."""
+    words = read_proc(pid, "cmdline", 4096).replace(b"\0", b" ").strip() or read_proc(pid, "comm").strip()
+    return hide_secrets(words.decode(errors="replace"))[:_MAX_COMMAND_CHARACTERS]
+
+
+def hide_secrets(command: str) -> str:
+    return _SECRET.sub(r"\1***", command)
+
+
+def rank_of(pid: int) -> int | None:
+    variables = dict(entry.partition(b"=")[::2] for entry in read_proc(pid, "environ").split(b"\0"))
+    ranks = (variables.get(name, b"") for name in _RANK_VARIABLES)
+    return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
+
+
+class Scanner:
+    """Lists the target's processes. Under hostPID the whole node shows, so it remembers which are not the target's."""
+
+    def __init__(self, belongs: Callable[[int, set[int]], bool]) -> None:
+        """`belongs` is given a PID and the PIDs known to belong."""
+        self._belongs = belongs
+        self._members: set[tuple[int, int]] = set()
+        self._strangers_since: dict[tuple[int, int], float] = {}
+
+    @classmethod
+    def for_container(cls, container_id: str) -> "Scanner":
+        # Every runtime puts the ID in the cgroup's name. Visibility is no guide: see shareProcessNamespace and hostPID.
+        return cls(lambda pid, _: container_id.encode() in read_proc(pid, "cgroup"))
+
+    @classmethod
+    def for_tree(cls, root_pid: int) -> "Scanner":
+        """A process and its descendants."""
+        root = read_status(root_pid)
+
+        def belongs(pid: int, members: set[int]) -> bool:
+            status = read_status(pid)
+            if status is None or root is None or pid == os.getpid():
+                return False
+            return status.incarnation[:2] == root.incarnation[:2] or status.parent_pid in members
+
+        return cls(belongs)
+
+    def scan(self) -> list[ProcessStatus]:
+        now = time.monotonic()
+        with os.scandir("/proc") as entries:
+            # A reused PID gets a new inode.
+            present = [(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()]
+        self._members.intersection_update(present)
+        pids = {pid for pid, _ in self._members}
+        strangers_since = {}
+        for key in present:
+            if key in self._members:
+                continue
+            since = self._strangers_since.get(key, now)
+            if now - since < _SETTLE_S and self._belongs(key[0], pids):
+                self._members.add(key)
+                pids.add(key[0])
+            else:
+                strangers_since[key] = since
+        self._strangers_since = strangers_since
+        return [status for pid in sorted(pids) if (status := read_status(pid))]

@@ -1,0 +1,1 @@
+"""Readable names for kernels that were loaded long before we attached."""

@@ -1,0 +1,1 @@
+"""The BPF program, and how it gets onto a process."""

@@ -1,0 +1,96 @@
+"""Measures what a probed call costs on this machine, by probing a function of the agent's own.
+
+Most of the cost is the trap, which BPF's own statistics leave out, and it varies tenfold between machines.
+"""
+
+import ctypes
+import mmap
+import os
+import platform
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from kubectl_gpudebug.agent.discovery import read_status
+from kubectl_gpudebug.agent.elf import ElfFile
+from kubectl_gpudebug.agent.probes import layout, policy
+from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
+from kubectl_gpudebug.agent.probes.libraries import Library, Site
+from kubectl_gpudebug.agent.probes.links import Links, Probe
+from kubectl_gpudebug.agent.probes.program import Program
+
+SLOT = 0
+
+# Two functions that return 0, one beginning with an emulated instruction and one with a single-stepped one.
+_CODE = {
+    "x86_64": (bytes.fromhex("55 31c0 5d c3"), bytes.fromhex("31c0 c3")),
+    "aarch64": (bytes.fromhex("00008052 c0035fd6"),) * 2,
+}
+_SPACING = 64
+_ROUNDS, _CALLS_A_ROUND = 9, 100
+
+
+@dataclass(frozen=True)
+class ProbeCost:
+    emulated_ns: int
+    stepped_ns: int
+    measured: bool = True
+
+
+_SLOWEST_SEEN = ProbeCost(emulated_ns=3_000, stepped_ns=16_000, measured=False)
+
+
+def measure(program: Program, pool: ThreadPoolExecutor, *, entry_only: bool) -> ProbeCost:
+    try:
+        return _measure(program, pool, entry_only)
+    except OSError:  # executable memory files may be forbidden
+        return _SLOWEST_SEEN
+    finally:
+        program.processes[SLOT].window = 0
+        program.events.drain()
+
+
+def _measure(program: Program, pool: ThreadPoolExecutor, entry_only: bool) -> ProbeCost:
+    own = read_status(os.getpid())
+    assert own
+    entry_only |= not policy.return_probes_are_safe(platform.machine(), platform.release(), own.seccomp_filtered)
+    fd = os.memfd_create("calibration")
+    links = Links(program, pool, own.pid)
+    try:
+        os.write(fd, b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
+        start = _map_executable(fd)
+        calls = [ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset) for offset in (0, _SPACING)]
+        bare_ns = _median_ns(calls[0])
+        launch = FUNCTIONS[0]
+        cookie = layout.cookie(launch, SLOT, 0, layout.COOKIE_ENTRY_ONLY if entry_only else 0)
+        sites = tuple(Site(launch, launch.symbol, offset, offset == 0) for offset in (0, _SPACING))
+        library = Library("calibration", "driver", ElfFile(fd), sites)
+        links.attach([Probe(library, site, cookie, False, entry_only) for site in sites])
+        program.claim(SLOT, own, 0).window = 1
+        emulated_ns, stepped_ns = (max(0, _median_ns(call) - bare_ns) for call in calls)
+        return ProbeCost(emulated_ns, stepped_ns)
+    finally:
+        links.detach_all_but(())
+        os.close(fd)
+
+
+def _map_executable(fd: int) -> int:
+    # The mmap module gives no address for a mapping that is not writable.
+    call = ctypes.CDLL(None, use_errno=True).mmap
+    call.restype = ctypes.c_ssize_t
+    call.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
+    address: int = call(None, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE, fd, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), "mmap")
+    return address
+
+
+def _median_ns(call: Callable[[], object]) -> int:
+    rounds = []
+    for _ in range(_ROUNDS):
+        start_ns = time.thread_time_ns()
+        for _ in range(_CALLS_A_ROUND):
+            call()
+        rounds.append((time.thread_time_ns() - start_ns) // _CALLS_A_ROUND)
+    return sorted(rounds)[_ROUNDS // 2]

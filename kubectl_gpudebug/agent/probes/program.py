@@ -1,0 +1,117 @@
+"""Compiles and loads the probes with BCC."""
+
+import ctypes
+import importlib
+import importlib.machinery
+import importlib.util
+import mmap
+import os
+import platform
+import struct
+import subprocess
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+from kubectl_gpudebug.agent.discovery import ProcessStatus
+from kubectl_gpudebug.agent.probes import layout, syscalls
+from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
+from kubectl_gpudebug.agent.probes.ring import Ring
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.events import EVENT
+
+Entry = Literal["on_entry", "on_return", "on_entry_alone"]
+
+_HERE = Path(__file__).parent
+_SOURCES = ("maps.h", "arguments.h", "tallies.h", "trace.c")  # joined, as BCC rewrites map calls in one file only
+_REGISTER_ARGUMENTS = {"x86_64": 6, "aarch64": 8}
+_SYSTEM_PYTHON = "/usr/bin/python3"
+
+
+class Program:
+    """The loaded programs and their maps."""
+
+    def __init__(self, method: Literal["multi", "perf"]) -> None:
+        self.method = method
+        self._bcc = _import_bcc()
+        os.environ["BCC_KERNEL_SOURCE"] = str(_HERE / "kernel")
+        defines = [f"-D{name}={value}ULL" for name, value in layout.constants(mmap.PAGESIZE).items()]
+        try:
+            self._module = self._bcc.BPF(
+                text="\n".join((_HERE / name).read_text() for name in _SOURCES), cflags=[*defines, "-w"]
+            )
+        except Exception as error:  # BCC raises nothing more exact
+            raise _refused(error) from error
+        self._loaded: dict[Entry, int] = {}
+        self.threads = self._map("threads", layout.THREAD_KEY.size, ctypes.sizeof(layout.ThreadState))
+        self.totals = self._map("totals", layout.TALLY_KEY.size, layout.TALLY.size)
+        self.details = self._map("details", layout.TALLY_KEY.size, layout.TALLY.size)
+        self.events = Ring(self._fd("events"), layout.EVENT_RING_BYTES, EVENT.size)
+        self.lookups = Ring(self._fd("lookups"), layout.LOOKUP_RING_BYTES, layout.LOOKUP.size)
+        states = layout.ProcessState * layout.MAX_PROCESSES
+        self.processes = states.from_buffer(mmap.mmap(self._fd("processes"), ctypes.sizeof(states)))
+        rows = [layout.pack_function(function, _REGISTER_ARGUMENTS[platform.machine()]) for function in FUNCTIONS]
+        table = self._map("functions", 4, len(rows[0]))
+        for index, row in enumerate(rows):
+            table.put(struct.pack("=I", index), row)
+
+    def entry(self, name: Entry) -> int:
+        """The descriptor of one program, which the kernel verifies on first use."""
+        if name not in self._loaded:
+            attach_type = syscalls.TRACE_UPROBE_MULTI if self.method == "multi" else -1
+            try:
+                self._loaded[name] = self._module.load_func(name, self._bcc.BPF.KPROBE, attach_type=attach_type).fd
+            except Exception as error:
+                raise _refused(error) from error
+        return self._loaded[name]
+
+    def claim(self, slot: int, status: ProcessStatus, process_id: int) -> layout.ProcessState:
+        """Gives a slot to a process, with counting off. Raises OSError if the process has gone."""
+        namespace = os.stat(f"/proc/{status.pid}/ns/pid")
+        kernel_device = os.major(namespace.st_dev) << 20 | os.minor(namespace.st_dev)
+        self.processes[slot] = layout.ProcessState(kernel_device, namespace.st_ino, status.own_pid, process_id)
+        state: layout.ProcessState = self.processes[slot]
+        return state
+
+    def _fd(self, name: str) -> int:
+        fd: int = self._bcc.lib.bpf_table_fd(self._module.module, name.encode())
+        return fd
+
+    def _map(self, name: str, key_bytes: int, value_bytes: int) -> syscalls.Map:
+        in_kernel = Path(f"/proc/self/fdinfo/{self._fd(name)}").read_text()
+        assert f"value_size:\t{value_bytes}\n" in in_kernel, f"layout.py and maps.h disagree about {name}"
+        return syscalls.Map(self._fd(name), key_bytes, value_bytes)
+
+
+def _refused(error: Exception) -> GpuDebugError:
+    lockdown = Path("/sys/kernel/security/lockdown")
+    locked = lockdown.exists() and "[confidentiality]" in lockdown.read_text()
+    return GpuDebugError(
+        f"Linux {platform.release()} did not load the probes: {error}",
+        "The kernel is in confidentiality lockdown. Trace a replica on a node that boots with lockdown=integrity."
+        if locked
+        else "They need Linux 5.15 or newer with BPF and uprobes, and CAP_SYS_ADMIN. Trace a replica on such a node.",
+        reason="bpf",
+    )
+
+
+def _import_bcc() -> ModuleType:
+    """BCC comes from the distribution, so a virtual environment lacks it. It is pure Python, so borrow it."""
+    ask = "import importlib.util as u; print(u.find_spec('bcc').submodule_search_locations[0])"
+    try:
+        if os.path.realpath(sys.executable) == os.path.realpath(_SYSTEM_PYTHON) and importlib.util.find_spec("bcc"):
+            return importlib.import_module("bcc")
+        found = subprocess.run([_SYSTEM_PYTHON, "-Ic", ask], capture_output=True, text=True, check=True).stdout
+        spec = importlib.machinery.PathFinder.find_spec("bcc", [os.path.dirname(found.strip())])
+        if spec is None or spec.loader is None:
+            raise ImportError(found)
+        module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except (ImportError, OSError, subprocess.CalledProcessError) as error:
+        raise GpuDebugError(
+            "BCC is not installed on this machine",
+            "Install your distribution's package: python3-bpfcc (Debian, Ubuntu) or python3-bcc (Fedora, RHEL).",
+            reason="bpf",
+        ) from error
+    return module

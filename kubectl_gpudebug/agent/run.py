@@ -1,0 +1,151 @@
+"""One trace, from the request to its last record."""
+
+import os
+import platform
+import re
+import time
+
+import msgspec
+
+from kubectl_gpudebug import __version__
+from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner, read_proc
+from kubectl_gpudebug.agent.guard.budget import Guard
+from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
+from kubectl_gpudebug.agent.probes import policy
+from kubectl_gpudebug.agent.probes.functions import APIS
+from kubectl_gpudebug.agent.tracer import Tracer, build_rig
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import BlindSpot, EndReason, TraceEnd, TraceStart
+from kubectl_gpudebug.session.server import ClientLink
+
+_TICK_S = 0.05
+_SCAN_NS = 250_000_000
+_INTERVAL_NS = 500_000_000
+_FIRST_INTERVAL_NS = 100_000_000
+
+
+class Run:
+    def __init__(self, request: TraceRequest, guard: Guard, client: ClientLink) -> None:
+        self._request, self._guard, self._client = request, guard, client
+        self._scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
+        self._gpus = GpuWatcher(request, client.send)
+        self._watched: list[int] = []
+        self._tracer: Tracer | None = None
+        self._interval_start_ns = self._cpu_ns = self._unsent_events = 0
+
+    def trace(self) -> TraceEnd:
+        try:
+            self._start()
+            reason, detail = self._loop()
+            return self._end(reason, detail)
+        finally:
+            self._gpus.close()
+
+    def _start(self) -> None:
+        processes = self._scanner.scan()
+        if not processes:
+            raise self._no_target()
+        for spot in self._guard.blind_spots:
+            self._client.send(spot)
+        rig = None
+        if why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
+            self._client.send(BlindSpot("no-probes", why_not))
+        else:
+            rig = build_rig(self._request, processes)
+            self._tracer = Tracer(rig, self._client.send)
+        self._interval_start_ns = time.monotonic_ns()
+        self._follow(self._scanner.scan())
+        self._guard.settle()
+        self._cpu_ns = time.process_time_ns()
+        self._client.send(
+            TraceStart(
+                self._interval_start_ns,
+                time.time_ns() - (time.monotonic_ns() - self._interval_start_ns),
+                __version__,
+                platform.release(),
+                platform.machine(),
+                attach_method=rig.program.method if rig else "none",
+                return_probes=bool(rig and rig.return_probes),
+                apis=APIS,
+            )
+        )
+
+    def _loop(self) -> tuple[EndReason, str]:
+        start_ns = time.monotonic_ns()
+        end_ns = start_ns + self._request.duration_s * 1e9 if self._request.duration_s else float("inf")
+        scan_ns, interval_ns = start_ns + _SCAN_NS, start_ns + _FIRST_INTERVAL_NS
+        while not self._client.ended.wait(min(_TICK_S, (end_ns - time.monotonic_ns()) / 1e9)):
+            now_ns = time.monotonic_ns()
+            if now_ns >= end_ns:
+                return "duration", ""
+            if figures := self._guard.shortage():
+                return "memory-headroom", figures
+            if now_ns >= scan_ns:
+                scan_ns = now_ns + _SCAN_NS
+                # A process in the middle of an exec can be missed once.
+                if not self._follow(self._scanner.scan() or self._scanner.scan()):
+                    return "target-exited", ""
+            elif self._tracer:
+                self._tracer.steer()
+            self._send_events()
+            # While the client is behind, the totals wait in the maps.
+            if now_ns >= interval_ns and not self._client.behind:
+                interval_ns = now_ns + _INTERVAL_NS
+                self._send_interval(time.monotonic_ns())
+        return ("connection-lost" if self._client.lost else "stopped"), ""
+
+    def _end(self, reason: EndReason, detail: str) -> TraceEnd:
+        if self._tracer:
+            self._tracer.stop()
+        stopped_ns = time.monotonic_ns()
+        if self._tracer:
+            self._tracer.await_detached()
+        detach_ns = time.monotonic_ns() - stopped_ns
+        self._send_events()
+        self._send_interval(stopped_ns)
+        if self._tracer and reason != "memory-headroom":
+            self._tracer.finish_naming()
+        return TraceEnd(reason, detail, stopped_ns, detach_ns)
+
+    def _follow(self, processes: list[ProcessStatus]) -> bool:
+        if self._tracer:
+            self._tracer.follow(processes)
+        pids = (self._tracer and self._tracer.pids) or [process.pid for process in processes]
+        if pids and pids != self._watched:
+            self._watched = pids
+            self._gpus.watch(pids)
+        return bool(processes)
+
+    def _send_events(self) -> None:
+        if self._tracer and (batch := EventBatch(self._tracer.drain_events())):
+            if self._client.behind:
+                self._unsent_events += len(batch)
+            else:
+                self._client.send(batch)
+
+    def _send_interval(self, end_ns: int) -> None:
+        start_ns, self._interval_start_ns = self._interval_start_ns, end_ns
+        interval = self._tracer.collect(start_ns, end_ns) if self._tracer else Interval(start_ns, end_ns)
+        cpu_before_ns, self._cpu_ns = self._cpu_ns, time.process_time_ns()
+        anonymous = re.search(rb"RssAnon:\s*(\d+)", read_proc(os.getpid(), "status"))
+        self._client.send(
+            msgspec.structs.replace(
+                interval,
+                dropped_events=interval.dropped_events + self._unsent_events,
+                agent_cpu_ns=self._cpu_ns - cpu_before_ns,
+                agent_memory_bytes=int(anonymous[1]) << 10 if anonymous else 0,
+            )
+        )
+        self._unsent_events = 0
+
+    def _no_target(self) -> GpuDebugError:
+        if self._request.pid:
+            return GpuDebugError(f"no running process has PID {self._request.pid}", "Check the PID with ps.")
+        return GpuDebugError(
+            "the debug container sees no process of the target container",
+            "If it has just restarted, try again. Otherwise the node's runtime does not support targeting a container.",
+            reason="target-exited",
+        )

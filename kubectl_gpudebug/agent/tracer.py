@@ -1,0 +1,185 @@
+"""Keeps probes on the target's CUDA processes as they come and go, and reads what the probes found."""
+
+import itertools
+import platform
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
+
+from kubectl_gpudebug.agent import blind_spots
+from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
+from kubectl_gpudebug.agent.names.namer import Namer
+from kubectl_gpudebug.agent.probes import calibration, layout, links, policy, syscalls
+from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
+from kubectl_gpudebug.agent.probes.program import Program
+from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
+from kubectl_gpudebug.agent.traced import Rig, TracedProcess
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
+
+Incarnation = tuple[int, ...]
+
+
+def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus]) -> Rig:
+    method: Literal["multi", "perf"] = "perf"
+    if request.attach_method != "perf" and syscalls.multi_links_filter_by_process():
+        method = "multi"
+    elif request.attach_method == "multi":
+        raise GpuDebugError(
+            f"Linux {platform.release()} has no uprobe_multi that filters by process, which came in 6.10",
+            "Leave out --attach-method, and perf events are used.",
+        )
+    filtered = any(process.seccomp_filtered for process in processes)
+    return_probes = policy.return_probes_are_safe(platform.machine(), platform.release(), filtered)
+    program, closer = Program(method), links.closer()
+    cost = calibration.measure(program, closer, entry_only=not return_probes)
+    return Rig(program, closer, cost, request, return_probes)
+
+
+class Tracer:
+    def __init__(self, rig: Rig, emit: Callable[[Record], None]) -> None:
+        self._rig = rig
+        self._emit = emit
+        self._finder = LibraryFinder()
+        self._namer = Namer(emit)
+        self._libraries: dict[Incarnation, tuple[int, MappedLibraries]] = {}  # with the code size that they match
+        self._traced: dict[Incarnation, TracedProcess] = {}
+        self._exited: list[TracedProcess] = []  # until their last totals are read
+        self._planned: dict[TracedProcess, object] = {}
+        self._free_slots = deque(slot for slot in range(layout.MAX_PROCESSES) if slot != calibration.SLOT)
+        self._ids = itertools.cycle(range(1, 1 << 16))
+        self._totals = TallyReader(rig.program.totals, evict=False)
+        self._details = TallyReader(rig.program.details, evict=True)
+        self._threads = ThreadReader(rig.program.threads)
+        self._spots: dict[str, str] = {}
+        self._any_traced = False
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.status.pid for process in self._traced.values()]
+
+    def follow(self, statuses: Sequence[ProcessStatus]) -> None:
+        """Brings the probes in line with the processes that are there now."""
+        present = {status.incarnation: status for status in statuses}
+        for incarnation in self._libraries.keys() - present.keys():
+            self._libraries.pop(incarnation)[1].close()
+            if process := self._traced.pop(incarnation, None):
+                self._release([process])
+                self._exited.append(process)
+        for status in statuses:
+            self._examine(status)
+        processes = list(self._traced.values())
+        rationed = self._rig.program.method == "perf"
+        shares = policy.perf_shares([process.active for process in processes])
+        for process, share in zip(processes, shares, strict=True):
+            ration = share if rationed else None
+            inputs = ration, tuple(process.libraries), frozenset(process.bypassing), process.entry_only
+            if self._planned.get(process) != inputs:
+                self._planned[process] = inputs
+                process.replan(ration)
+        self.steer()
+
+    def steer(self) -> None:
+        for process in self._traced.values():
+            process.steer(time.monotonic_ns(), names_wanted=self._namer.wants_pairing(process.id))
+
+    def drain_events(self) -> bytes:
+        if lookups := self._rig.program.lookups.drain():
+            self._namer.note_lookups(lookups, {p.slot: (p.id, p.status.pid) for p in self._traced.values()})
+        return self._rig.program.events.drain()
+
+    def collect(self, start_ns: int, end_ns: int) -> Interval:
+        totals, details, threads = self._totals.changes(), self._details.changes(), self._threads.changes()
+        processes = [*self._traced.values(), *self._exited]
+        collected = []
+        for process in processes:
+            changes = [*totals.get(process.slot, ()), *details.get(process.slot, ())]
+            collected.append(process.collect(changes, threads.get(process.slot, ()), end_ns))
+            self._namer.note_changes(process.id, process.status.pid, changes)
+        costs_ns = [thread.cost_ns for changes in threads.values() for thread in changes]
+        interval = Interval(
+            start_ns,
+            end_ns,
+            tuple(collected),
+            dropped_events=sum(process.take_dropped_events() for process in processes),
+            overhead_pct=min(100.0, 100 * max(costs_ns, default=0) / max(1, end_ns - start_ns)),
+        )
+        self.report_blind_spots()
+        self._forget_exited(end_ns)
+        return interval
+
+    def report_blind_spots(self) -> None:
+        spots = blind_spots.blind_spots(self._rig, [*self._traced.values(), *self._exited], self._any_traced)
+        spots = {key: text for key, text in self._spots.items() if key in blind_spots.LASTING} | spots
+        for key in self._spots.keys() - spots.keys():
+            self._emit(BlindSpot(key, ""))
+        for key, text in spots.items():
+            if self._spots.get(key) != text:
+                self._emit(BlindSpot(key, text))
+        self._spots = spots
+
+    def stop(self) -> None:
+        """Stops counting and begins to detach. One more `collect` gives the last totals."""
+        self._release(self._traced.values())
+
+    def await_detached(self) -> None:
+        self._rig.closer.shutdown()
+
+    def finish_naming(self) -> None:
+        self._namer.close()
+
+    def _examine(self, status: ProcessStatus) -> None:
+        code_kb, libraries = self._libraries.get(status.incarnation) or (-1, MappedLibraries(self._finder, status.pid))
+        process = self._traced.get(status.incarnation)
+        if process:
+            process.status = status
+        before = tuple(libraries)
+        if code_kb != status.code_kb:
+            libraries.refresh()
+            self._libraries[status.incarnation] = status.code_kb, libraries
+        if process is None and libraries and self._free_slots:
+            try:
+                process = TracedProcess(self._rig, self._free_slots[0], next(self._ids), status, libraries)
+            except OSError:
+                return
+            self._free_slots.popleft()
+            self._traced[status.incarnation] = process
+            self._any_traced = True
+        elif process is None or not libraries or before == tuple(libraries):
+            return
+        self._emit(
+            Process(
+                process.id,
+                status.own_pid,
+                time.monotonic_ns(),
+                command_of(status.pid),
+                rank_of(status.pid),
+                tuple(dict.fromkeys(library.path for library in libraries)),
+                agent_pid=None if status.pid == status.own_pid else status.pid,
+            )
+        )
+
+    def _release(self, processes: Iterable[TracedProcess]) -> None:
+        probes = []
+        for process in processes:
+            process.stop_counting(time.monotonic_ns())
+            probes += [(calls, process, probe) for calls, probe in process.probes_by_heat()]
+        # Hottest first: with perf events the last probe may have to wait for seconds.
+        for _, process, probe in sorted(probes, key=lambda row: -row[0]):
+            process.detach(probe)
+
+    def _forget_exited(self, now_ns: int) -> None:
+        if slots := {process.slot for process in self._exited}:
+            self._totals.forget(slots)
+            self._details.forget(slots)
+            self._free_slots.extend(slots)
+        self._threads.forget_ended({process.slot: process.status.pid for process in self._traced.values()})
+        for process in self._exited:
+            self._planned.pop(process, None)
+            self._namer.forget(process.id)
+            self._emit(ProcessExit(process.id, now_ns))
+        self._exited.clear()
