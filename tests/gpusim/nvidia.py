@@ -1,0 +1,106 @@
+"""NVIDIA's real headers and libraries, installed from their packages into the user's cache on first use."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+from tests.gpusim.locking import locked
+
+HEADER_WHEELS = ("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-crt==13.0.88", "nvidia-nvml-dev==13.0.87")
+RUNTIME_WHEELS = {
+    11: "nvidia-cuda-runtime-cu11==11.8.89",
+    12: "nvidia-cuda-runtime-cu12==12.9.79",
+    13: "nvidia-cuda-runtime==13.0.96",
+}
+# Version, build and SHA-256 of conda-forge's cuda-compat-impl for linux-64.
+DRIVER_PACKAGES = {
+    "595": ("595.45.04", "h676940d_0", "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549"),
+    "575": ("575.57.08", "h9ab20c4_0", "50113c211c1d4e57b829d145260934e514cf4cde496796d82183caefe30a68a7"),
+}
+CONDA_FORGE = "https://conda.anaconda.org/conda-forge/linux-64"
+
+
+def headers() -> Path:
+    """A directory with cuda.h, cuda_runtime_api.h and nvml.h."""
+
+    def fetch(scratch: Path) -> Path:
+        _pip_install(scratch, "--no-deps", *HEADER_WHEELS)
+        return next(scratch.rglob("cuda.h")).parent
+
+    return _cached("headers-" + "-".join(wheel.split("==")[1] for wheel in HEADER_WHEELS), fetch)
+
+
+def real_runtime(major: int) -> Path:
+    """A directory with the real libcudart.so.MAJOR. With no driver its calls return 35."""
+    wheel = RUNTIME_WHEELS[major]
+
+    def fetch(scratch: Path) -> Path:
+        _pip_install(scratch, "--no-deps", wheel)
+        library = next(scratch.rglob("libcudart.so.*"))
+        # CUDA 11's soname ends in ".11.0".
+        if not (link := library.with_name(f"libcudart.so.{major}")).exists():
+            link.symlink_to(library.name)
+        return library.parent
+
+    return _cached(f"runtime-{wheel.split('==')[1]}", fetch)
+
+
+def real_driver(branch: str) -> Path:
+    """A directory with the real libcuda.so.1, a link to the versioned file. With no GPU its calls return 3."""
+    version, build, sha256 = DRIVER_PACKAGES[branch]
+
+    def fetch(scratch: Path) -> Path:
+        prefix = scratch / "prefix"
+        if shutil.which("micromamba"):
+            create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--override-channels"]
+            _run(*create, "-c", "conda-forge", "-p", prefix, f"cuda-compat-impl={version}={build}")
+        else:
+            _unpack_conda_package(f"cuda-compat-impl-{version}-{build}.conda", sha256, prefix)
+        directory = scratch / "driver"
+        directory.mkdir()
+        library = next(prefix.rglob(f"libcuda.so.{version}"))
+        # A copy, since micromamba hard-links to its own cache and probes bind to the inode.
+        shutil.copy(library, directory)
+        (directory / "libcuda.so.1").symlink_to(library.name)
+        return directory
+
+    return _cached(f"driver-{version}", fetch)
+
+
+def _cached(name: str, fetch: Callable[[Path], Path]) -> Path:
+    directory = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpu-debug" / "nvidia" / name
+    with locked(directory):
+        if not directory.exists():
+            print(f"Installing NVIDIA's {name} into {directory}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
+                fetch(Path(scratch)).rename(directory)
+    return directory
+
+
+def _unpack_conda_package(filename: str, sha256: str, prefix: Path) -> None:
+    with urllib.request.urlopen(f"{CONDA_FORGE}/{filename}", timeout=180) as response:
+        content = response.read()
+    if (found := hashlib.sha256(content).hexdigest()) != sha256:
+        raise RuntimeError(f"{filename} has SHA-256 {found}, not {sha256}")
+    package = prefix.with_name(filename)
+    package.write_bytes(content)
+    tools = prefix.with_name("tools")
+    _pip_install(tools, "conda-package-streaming")
+    extract = "import sys, conda_package_streaming.extract as e; e.extract(*sys.argv[1:])"
+    _run("env", f"PYTHONPATH={tools}", sys.executable, "-c", extract, package, prefix)
+
+
+def _pip_install(target: Path, *arguments: str) -> None:
+    _run(sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", target, *arguments)
+
+
+def _run(*command: str | Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{result.stdout}{result.stderr}")

@@ -1,0 +1,1 @@
+"""What scenarios are written with. Standard library only: it runs in the test pods."""
