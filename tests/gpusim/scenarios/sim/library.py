@@ -22,8 +22,8 @@ def duration_parameter(duration_ns: int) -> Any:
 class Library:
     """`library.cuInit(0)` makes the call and returns its code."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.handle = ctypes.CDLL(str(path))
+    def __init__(self, path: str | Path, mode: int = ctypes.DEFAULT_MODE) -> None:
+        self.handle = ctypes.CDLL(str(path), mode)
         self.simulated = hasattr(self.handle, "gpusimCalls")
 
     def __getattr__(self, symbol: str) -> Callable[..., int]:
