@@ -80,8 +80,14 @@ def _cached(name, sources, build):
             _ensure_base()
             say(f"Building {name}")
             build()
-            _buildah("push", name, f"oci:{_LAYOUT}:{key}")
+            _export(name, key)
         return Image(name, _find(key))
+
+
+def _export(name, key):
+    # `push` would compress every layer anew each time; this skips those that the layout has.
+    container = _buildah("from", "--pull-never", name).stdout.strip()
+    _buildah("commit", "--rm", "--disable-compression", container, f"oci:{_LAYOUT}:{key}")
 
 
 def _find(key):
