@@ -1,12 +1,15 @@
 """What the probes cannot see, given how they are attached and what the processes have done."""
 
 import platform
+import re
 from collections.abc import Collection, Iterable
 
+from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
 
 _MOST_LISTED = 8
+_FAMILY = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
 
 LASTING = frozenset(
     {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed"}
@@ -18,6 +21,14 @@ def _listed(names: Iterable[str]) -> str:
     ordered = sorted(set(names))
     more = len(ordered) - _MOST_LISTED
     return ", ".join(ordered[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _families(symbols: Collection[str]) -> str:
+    """A hundred symbols, in a few lines."""
+    plain = {symbol.removesuffix("_v2") for symbol in symbols if not symbol.endswith(PER_THREAD_SUFFIXES)}
+    names = sorted({_FAMILY.sub(r"\1*", name) for name in plain})
+    twins = any(symbol.endswith(PER_THREAD_SUFFIXES) for symbol in symbols)
+    return ", ".join([*names, *["most calls on per-thread streams"] * twins])
 
 
 def _pids(processes: Iterable[TracedProcess]) -> str:
@@ -45,8 +56,8 @@ def blind_spots(rig: Rig, processes: Collection[TracedProcess], any_traced: bool
         )
     if left_out := [name for process in processes if process.active for name in process.plan.left_out]:
         spots["rationed"] = (
-            f"Probes are rationed, as perf events detach slowly (uprobe_multi needs Linux 6.10). "
-            f"Not traced: {', '.join(sorted(set(left_out)))}."
+            "Probes are rationed, as perf events detach slowly (uprobe_multi needs Linux 6.10). "
+            f"Not traced: {_families(left_out)}."
         )
     if quiet := [process for process in processes if process.plan.left_out and not process.active]:
         spots["forks"] = (

@@ -12,6 +12,10 @@ struct pt_regs {
 #define RESULT(ctx) ((ctx)->ax)
 #endif
 
+/* BCC parses all of /proc/kallsyms for each call to these helpers by their usual names: half a second in all. */
+static long (*read_user)(void *to, u32 size, const void *from) = (void *)BPF_FUNC_probe_read_user;
+static long (*read_user_string)(void *to, u32 size, const void *from) = (void *)BPF_FUNC_probe_read_user_str;
+
 #define WORD(at) (thread->words[(at) & (WORDS - 1)])
 #define HALF(at) (((u32 *)thread->words)[(at) & (2 * WORDS - 1)])
 
@@ -23,7 +27,7 @@ struct pt_regs {
 
 static __always_inline u64 read_word(u64 address) {
     u64 word = 0;
-    bpf_probe_read_user(&word, sizeof(word), (void *)address);
+    read_user(&word, sizeof(word), (void *)address);
     return word;
 }
 
@@ -36,10 +40,10 @@ static __always_inline u64 load_words(struct pt_regs *ctx, struct function *func
 #pragma unroll
     for (int i = 0; i < 8; i++)
         arguments[i] = ctx->regs[i];
-    bpf_probe_read_user(&arguments[8], stack_bytes, (void *)ctx->sp);
+    read_user(&arguments[8], stack_bytes, (void *)ctx->sp);
 #else
     /* The return address lies just below the seventh argument, so one read takes both. */
-    bpf_probe_read_user(&arguments[5], stack_bytes + 8, (void *)ctx->sp);
+    read_user(&arguments[5], stack_bytes + 8, (void *)ctx->sp);
     caller = arguments[5];
     arguments[0] = ctx->di;
     arguments[1] = ctx->si;
@@ -49,7 +53,7 @@ static __always_inline u64 load_words(struct pt_regs *ctx, struct function *func
     arguments[5] = ctx->r9;
 #endif
     if (function->struct_words)
-        bpf_probe_read_user(&thread->words[STRUCT_AT], (function->struct_words & 31) * 8,
+        read_user(&thread->words[STRUCT_AT], (function->struct_words & 31) * 8,
                             (void *)WORD(function->struct_at));
     thread->words[ONE_AT] = 1;
     return caller;

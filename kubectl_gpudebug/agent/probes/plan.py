@@ -17,7 +17,7 @@ _RATIONED_SHADOWS = 2
 class Plan:
     counted: tuple[Place, ...] = ()
     shadows: tuple[Place, ...] = ()  # watched in short windows only
-    left_out: frozenset[str] = frozenset()  # the APIs that a ration does not cover, whole or in part
+    left_out: frozenset[str] = frozenset()  # the symbols that a ration does not cover
     layer: Layer | None = None
 
 
@@ -44,8 +44,6 @@ def plan(libraries: Iterable[Library], asked: Layer, bypassing: Collection[Api],
 
     counted.sort(key=rank)
     kept = [place for place in counted[:ration] if place[1].symbol in _RANKS]
-    left_out = {site.function.api.name for _, site in counted[len(kept) :]}
-    twins = {site.function.api.name for _, site in kept} & left_out
     shadows = [place for place in shadows if place[1].symbol == "cudaLaunchKernel" and ration > _RATIONED_SHADOWS]
-    names = (left_out - twins) | {f"{name} on per-thread streams" for name in twins}
-    return Plan(tuple(kept), tuple(shadows[:_RATIONED_SHADOWS]), frozenset(names), layer)
+    left_out = frozenset(site.symbol for _, site in counted[len(kept) :] if site.function.operation != "other")
+    return Plan(tuple(kept), tuple(shadows[:_RATIONED_SHADOWS]), left_out, layer)

@@ -84,7 +84,7 @@ static __always_inline void count_batch(struct process *process, struct tally_ke
         } else {
             /* Two operands of five words, each a type and a pointer first, then the extent. */
             u64 op[14];
-            bpf_probe_read_user(op, sizeof(op), (void *)(call->subject + sizeof(op) * i));
+            read_user(op, sizeof(op), (void *)(call->subject + sizeof(op) * i));
             key->a = PAGE_OF(op[1]);
             key->b = PAGE_OF(op[6]);
             /* Type 1 is a pointer and 2 an array, whose extent is not in bytes. */

@@ -62,7 +62,7 @@ static __always_inline void note_lookup(u16 slot, u8 form, struct call *call) {
     lookup->slot = slot;
     lookup->handle = handle;
     lookup->name[0] = 0;
-    bpf_probe_read_user_str(lookup->name, sizeof(lookup->name), (void *)call->subject);
+    read_user_string(lookup->name, sizeof(lookup->name), (void *)call->subject);
     lookups.ringbuf_submit(lookup, BPF_RB_NO_WAKEUP);
 }
 
