@@ -63,8 +63,9 @@ uint64_t env_number(const char *name, uint64_t otherwise);
 #define CHECK_AGAINST_HEADER(name, parameters)                                                          \
     _Static_assert(__builtin_types_compatible_p(__typeof__(name), __typeof__(RESULT parameters)), #name);
 
-/* The expression runs even when the call is bound to fail, so that it can count what was asked. It checks call->error. */
-#define RAW_ENTRY(name, parameters, ...) CHECK_AGAINST_HEADER(name, parameters) DEFINE(name, false, parameters, __VA_ARGS__)
+/* The expression runs even when the call is bound to fail, to count what was asked, and checks call->error. */
+#define RAW_ENTRY(name, parameters, ...) \
+    CHECK_AGAINST_HEADER(name, parameters) DEFINE(name, false, parameters, __VA_ARGS__)
 #define RAW_TWINS(name, suffix, parameters, ...) \
     RAW_ENTRY(name, parameters, __VA_ARGS__) DEFINE(name##suffix, true, parameters, __VA_ARGS__)
 

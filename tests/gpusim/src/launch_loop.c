@@ -71,12 +71,13 @@ static void load(const char *path, const char *kernel) {
         exit(1);
     }
 #define FUNCTION(name) ((__typeof__(&name))dlsym(library, #name))
-    /* On the real driver with no GPU these fail, and so does every launch. */
+    launch_kernel = FUNCTION(cuLaunchKernel);
+    /* A real driver stays uninitialised, so every launch returns 3. Its cuInit would leave a /dev/nvidiactl behind. */
+    if (!dlsym(library, "gpusimCalls")) return;
     CUmodule module = NULL;
     FUNCTION(cuInit)(0);
     FUNCTION(cuModuleLoadData)(&module, "gpusim");
     FUNCTION(cuModuleGetFunction)(&function, module, kernel);
-    launch_kernel = FUNCTION(cuLaunchKernel);
 }
 
 static void report_round(int thread_count) {
@@ -90,13 +91,16 @@ static void report_round(int thread_count) {
         total.cpu_ns += threads[i].cpu_ns;
         total.wall_ns += threads[i].wall_ns;
     }
-    printf("{\"calls\": %lu, \"errors\": %lu, \"cpu_ns_per_call\": %.1f, \"wall_ns_per_call\": %.1f, \"work_steps\": %lu}\n",
-           total.calls, total.errors, (double)total.cpu_ns / total.calls, (double)total.wall_ns / total.calls, work_steps);
+    printf("{\"calls\": %lu, \"errors\": %lu, \"cpu_ns_per_call\": %.1f, \"wall_ns_per_call\": %.1f, "
+           "\"work_steps\": %lu}\n",
+           total.calls, total.errors, (double)total.cpu_ns / total.calls, (double)total.wall_ns / total.calls,
+           work_steps);
 }
 
 int main(int argc, char **argv) {
     static const struct option options[] = {
-        {"library", 1, 0, 'l'}, {"threads", 1, 0, 't'}, {"count", 1, 0, 'c'},  {"seconds", 1, 0, 's'}, {"rate", 1, 0, 'r'},
+        {"library", 1, 0, 'l'}, {"threads", 1, 0, 't'}, {"count", 1, 0, 'c'},  {"seconds", 1, 0, 's'}, {"rate", 1, 0,
+                                                                                                        'r'},
         {"work", 1, 0, 'w'},    {"kernel", 1, 0, 'k'},  {"kernel-ns", 1, 0, 'n'}, {0}};
     const char *library = "libcuda.so.1", *kernel = "_Z11loop_kernelPf";
     int thread_count = 1;

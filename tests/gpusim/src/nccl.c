@@ -1,5 +1,5 @@
-/* NCCL's collectives. Each returns at once, having launched a kernel that lasts for the transfer and the wait for peers.
- * There are no peers: the workload says how late they are. */
+/* NCCL's collectives. Each returns at once, having launched a kernel that lasts for the transfer and the wait for
+ * peers. There are no peers: the workload says how late they are. */
 #include <cuda.h>
 #include <stdlib.h>
 
@@ -36,7 +36,8 @@ static int join(struct communicator **result, int size, int rank) {
     return 0;
 }
 
-static int run(struct call *call, CUfunction *kernel, const char *name, size_t count, unsigned type, struct communicator *group,
+static int run(struct call *call, CUfunction *kernel, const char *name, size_t count, unsigned type,
+               struct communicator *group,
                CUstream stream) {
     if (!group || type >= sizeof element_bytes) return INVALID_ARGUMENT;
     if (!*kernel) cuModuleGetFunction(kernel, group->module, name);

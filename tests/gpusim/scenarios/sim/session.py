@@ -10,6 +10,7 @@ from .library import LIB, TIMED_IMAGE, Library, duration_parameter
 BUFFER_BYTES = 1 << 20
 GRAPH_KERNELS = 3
 PROT_NONE = 0
+STREAM_PER_THREAD = 2
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,14 @@ def _reserve() -> int:
 
 
 class Session:
-    """A real library with no GPU creates nothing, and is then given addresses that only look right."""
+    """A real library is not set up, and is given addresses that only look right."""
 
     def __init__(self, library: Library) -> None:
         self.library = library
         self.kept = [mmap.mmap(-1, BUFFER_BYTES, mmap.MAP_PRIVATE), mmap.mmap(-1, BUFFER_BYTES)]
         self.pageable, self.pinned = map(address_of, self.kept)
-        self.device, self.device_too, self.peer, self.stream = (_reserve() for _ in range(4))
+        self.device, self.device_too, self.peer = (_reserve() for _ in range(3))
+        self.stream = STREAM_PER_THREAD  # a real driver would follow a made-up handle, and crash
         self.event = self.context = self.module = self.group = 0
         self.graph, self.executable = ctypes.c_uint64(), ctypes.c_uint64()
         self.held: dict[str, list[int]] = defaultdict(list)
@@ -69,7 +71,8 @@ class Session:
 class DriverSession(Session):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
-        if library.cuInit(0):
+        # Run by root, the real cuInit leaves a /dev/nvidiactl behind even where there is no GPU.
+        if not library.simulated or library.cuInit(0):
             return
         self.context = library.create("cuDevicePrimaryCtxRetain", 0)
         library.cuCtxSetCurrent(self.context)
@@ -100,7 +103,7 @@ class RuntimeSession(Session):
     def __init__(self, library: Library) -> None:
         super().__init__(library)
         self._host_stubs = ctypes.CDLL(str(LIB / "libkernels.so"))
-        if library.cudaSetDevice(0):
+        if not library.simulated or library.cudaSetDevice(0):
             return
         self._create_buffers("cudaMalloc", "cudaHostAlloc")
         if library.create("cudaGetDeviceCount") > 1:

@@ -42,7 +42,8 @@ static CUresult copy_part(struct call *call, struct copy copy, CUstream handle, 
         bool pageable = (up || down) && place_of(up ? copy.from : copy.to, NULL) == PAGEABLE;
         uint64_t rate = pageable ? PAGEABLE_BYTES_PER_NS : links[direction].bytes_per_ns;
         enqueue(call, stream,
-                (struct work){false, LATENCY_NS + copy.size_bytes / rate, up * copy.size_bytes, down * copy.size_bytes});
+                (struct work){false, LATENCY_NS + copy.size_bytes / rate, up * copy.size_bytes,
+                              down * copy.size_bytes});
         if (call->captured) return CUDA_SUCCESS;
         bool involves_host = direction != D_TO_D && direction != P_TO_P;
         if ((synchronous && involves_host) || (pageable && (down || copy.size_bytes > STAGING_BYTES)))
@@ -54,7 +55,8 @@ static CUresult copy_part(struct call *call, struct copy copy, CUstream handle, 
     return result;
 }
 
-static CUresult copy_batch(struct call *call, CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, CUstream stream) {
+static CUresult copy_batch(struct call *call, CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                           CUstream stream) {
     CUresult result = count && to && from && sizes ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
     if (result) return result;
     for (size_t i = 0; i < count; i++)
@@ -67,7 +69,8 @@ static CUresult copy_3d_batch(struct call *call, CUDA_MEMCPY3D_BATCH_OP *ops, si
     if (result) return result;
     for (size_t i = 0; i < count; i++) {
         CUextent3D extent = ops[i].extent;
-        struct copy copy = {INFERRED, ops[i].dst.op.ptr.ptr, ops[i].src.op.ptr.ptr, extent.width * extent.height * extent.depth};
+        struct copy copy = {INFERRED, ops[i].dst.op.ptr.ptr, ops[i].src.op.ptr.ptr,
+                            extent.width * extent.height * extent.depth};
         result = copy_part(call, copy, stream, false, i == 0) ?: result;
     }
     return result;
@@ -76,7 +79,8 @@ static CUresult copy_3d_batch(struct call *call, CUDA_MEMCPY3D_BATCH_OP *ops, si
 static CUresult fill(struct call *call, CUdeviceptr to, uint64_t size_bytes, CUstream stream) {
     if (!to) return CUDA_ERROR_INVALID_VALUE;
     call->bytes = size_bytes;
-    enqueue(call, stream_of(call, stream), (struct work){.duration_ns = LATENCY_NS + size_bytes / links[D_TO_D].bytes_per_ns});
+    enqueue(call, stream_of(call, stream),
+            (struct work){.duration_ns = LATENCY_NS + size_bytes / links[D_TO_D].bytes_per_ns});
     return CUDA_SUCCESS;
 }
 
@@ -118,16 +122,19 @@ RAW_TWINS(cuMemcpy2DUnaligned_v2, _ptds, (const CUDA_MEMCPY2D *p), copy_part(cal
 
 #define BATCH CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, CUmemcpyAttributes *attributes, \
               size_t *attribute_starts, size_t attribute_count
-RAW_TWINS(cuMemcpyBatchAsync, _ptsz, (BATCH, size_t *failed, CUstream stream), copy_batch(call, to, from, sizes, count, stream))
+RAW_TWINS(cuMemcpyBatchAsync, _ptsz, (BATCH, size_t *failed, CUstream stream),
+          copy_batch(call, to, from, sizes, count, stream))
 RAW_TWINS(cuMemcpyBatchAsync_v2, _ptsz, (BATCH, CUstream stream), copy_batch(call, to, from, sizes, count, stream))
 RAW_TWINS(cuMemcpy3DBatchAsync, _ptsz,
           (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, size_t *failed, unsigned long long flags, CUstream stream),
           copy_3d_batch(call, ops, count, stream))
-RAW_TWINS(cuMemcpy3DBatchAsync_v2, _ptsz, (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream),
+RAW_TWINS(cuMemcpy3DBatchAsync_v2, _ptsz,
+          (size_t count, CUDA_MEMCPY3D_BATCH_OP *ops, unsigned long long flags, CUstream stream),
           copy_3d_batch(call, ops, count, stream))
 
 #define FILLS(bits, type)                                                                                            \
-    FILL(cuMemsetD##bits##_v2, cuMemsetD##bits##Async, (CUdeviceptr to, type value, size_t count), count * sizeof value) \
+    FILL(cuMemsetD##bits##_v2, cuMemsetD##bits##Async,                                                           \
+         (CUdeviceptr to, type value, size_t count), count * sizeof value)                                           \
     FILL(cuMemsetD2D##bits##_v2, cuMemsetD2D##bits##Async,                                                           \
          (CUdeviceptr to, size_t pitch, type value, size_t width, size_t height), width * height * sizeof value)
 

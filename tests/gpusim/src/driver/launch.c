@@ -8,7 +8,7 @@
 
 #define HANDLE_MAGIC 0x6b65726e656c0001ULL
 
-/* The kernels of a module whose image is this string take their duration from their first parameter, a uint64_t of ns. */
+/* The kernels of a module whose image is this string last as many ns as their first parameter, a uint64_t. */
 #define TIMED_IMAGE "gpusim"
 
 struct module {
@@ -122,7 +122,8 @@ EXPORT const char *gpusimKernels(void) {
     return text;
 }
 
-#define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, CUstream stream
+#define SHAPE \
+    unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, CUstream stream
 #define CONFIG (&(CUlaunchConfig){gx, gy, gz, bx, by, bz, shared, stream, NULL, 0})
 #define NAMED(result) (module && name ? (result) : CUDA_ERROR_INVALID_VALUE)
 

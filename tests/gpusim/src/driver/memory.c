@@ -75,7 +75,8 @@ static CUresult allocate(struct call *call, enum kind kind, void *result, uint64
     if (kind == HOST_PINNED) {
         start = map(size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED); /* shown as /dev/zero (deleted) */
     } else if (node_take_memory(current_device, size_bytes)) {
-        start = kind == MANAGED ? map(size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE) : find_room(current_device, size_bytes);
+        start = kind == MANAGED ? map(size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE) : find_room(current_device,
+                                                                                                   size_bytes);
         if (!start) node_return_memory(current_device, size_bytes);
     }
     if (start) insert((struct region){start, size_bytes, kind, current_device});
@@ -112,7 +113,8 @@ static CUresult register_host(struct call *call, CUdeviceptr start, uint64_t siz
 }
 
 static CUresult report_memory(size_t *free_bytes, size_t *total_bytes) {
-    return ANSWER(free_bytes, node_free_bytes(current_device)) ?: ANSWER(total_bytes, node_gpu(current_device)->memory_bytes);
+    return ANSWER(free_bytes, node_free_bytes(current_device)) ?: ANSWER(total_bytes,
+                                                                         node_gpu(current_device)->memory_bytes);
 }
 
 ENTRY(cuMemAlloc_v2, (CUdeviceptr *start, size_t size), allocate(call, ON_DEVICE, start, size))
@@ -121,13 +123,15 @@ ENTRY(cuMemAllocPitch_v2, (CUdeviceptr *start, size_t *pitch, size_t width, size
 ENTRY(cuMemAllocManaged, (CUdeviceptr *start, size_t size, unsigned flags), allocate(call, MANAGED, start, size))
 ENTRY(cuMemFree_v2, (CUdeviceptr start), start ? wait_for_device(current_device) ?: release(ON_DEVICE, start) : 0)
 
-TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *start, size_t size, CUstream stream), allocate(call, ON_DEVICE, start, size))
+TWINS(cuMemAllocAsync, _ptsz, (CUdeviceptr *start, size_t size, CUstream stream),
+      allocate(call, ON_DEVICE, start, size))
 TWINS(cuMemAllocFromPoolAsync, _ptsz, (CUdeviceptr *start, size_t size, CUmemoryPool pool, CUstream stream),
       allocate(call, ON_DEVICE, start, size))
 TWINS(cuMemFreeAsync, _ptsz, (CUdeviceptr start, CUstream stream), release(ON_DEVICE, start))
 
 /* The handle is the address, so a workload can copy to it without mapping it. */
-ENTRY(cuMemCreate, (CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties, unsigned long long flags),
+ENTRY(cuMemCreate, (CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *properties,
+                    unsigned long long flags),
       allocate(call, ON_DEVICE, handle, size))
 ENTRY(cuMemRelease, (CUmemGenericAllocationHandle handle), release(ON_DEVICE, handle))
 

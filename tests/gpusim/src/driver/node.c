@@ -172,7 +172,8 @@ static struct tick *tick_of(struct client *client, uint64_t number) {
     return tick;
 }
 
-static void add_kernel_time(struct client *client, struct span span, const struct span *booked, int count, uint64_t now) {
+static void add_kernel_time(struct client *client, struct span span, const struct span *booked, int count,
+                            uint64_t now) {
     uint64_t last = min_u64(span.end_ns / TICK_NS, now / TICK_NS + FUTURE_TICKS - 1);
     for (uint64_t number = span.start_ns / TICK_NS; number <= last; number++) {
         uint64_t added = overlap_ns(span, number);

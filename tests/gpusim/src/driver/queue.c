@@ -1,4 +1,4 @@
-/* Streams, events, capture and syncs. Nothing runs: work gets its start and end when queued, and callers wait for them. */
+/* Streams, events, capture and syncs. Nothing runs: work gets its end when queued, and callers wait for that. */
 #include <stdlib.h>
 
 #include "driver.h"
@@ -49,7 +49,8 @@ void enqueue(struct call *call, CUstream stream, struct work work) {
         return;
     }
     if (!work.duration_ns && !work.to_gpu_bytes && !work.from_gpu_bytes) return;
-    if (work.is_kernel) work.duration_ns = work.duration_ns * 100 / clock_pct(node_gpu(stream->device)->throttle_reasons);
+    if (work.is_kernel)
+        work.duration_ns = work.duration_ns * 100 / clock_pct(node_gpu(stream->device)->throttle_reasons);
 
     pthread_mutex_lock(&driver_lock);
     uint64_t now = now_ns(), start_ns = max_u64(now, stream->done_ns), end_ns = start_ns + work.duration_ns;

@@ -28,7 +28,8 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     for (uint64_t deadline_ns = now_ns() + timeout_ms * 1000000ULL;; usleep(POLL_US)) {
         for (int index = 0; index < MAX_GPUS; index++) {
             const struct gpu *gpu = &node_state.gpus[index];
-            if (!set->watched[index] || set->delivered[index] == __atomic_load_n(&gpu->xid_count, __ATOMIC_ACQUIRE)) continue;
+            if (!set->watched[index] || set->delivered[index] == __atomic_load_n(&gpu->xid_count,
+                                                                                 __ATOMIC_ACQUIRE)) continue;
             uint32_t xid = gpu->xids[set->delivered[index]++ % XID_RING];
             *event = (nvmlEventData_t){(nvmlDevice_t)gpu, nvmlEventTypeXidCriticalError, xid, 0xFFFFFFFF, 0xFFFFFFFF};
             return NVML_SUCCESS;

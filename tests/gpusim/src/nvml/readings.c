@@ -116,22 +116,26 @@ nvmlReturn_t nvmlDeviceGetPcieThroughput(nvmlDevice_t device, nvmlPcieUtilCounte
     return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *processes) {
     CHECK(device);
     unsigned room = processes ? *count : 0, pid;
     *count = 0;
     EACH_CLIENT(device, slot) {
         if ((pid = visible_pid(slot)) && (*count)++ < room)
-            processes[*count - 1] = (nvmlProcessInfo_t){pid, node_state.clients[slot].memory_bytes, NO_INSTANCE, NO_INSTANCE};
+            processes[*count - 1] = (nvmlProcessInfo_t){pid, node_state.clients[slot].memory_bytes, NO_INSTANCE,
+                                                        NO_INSTANCE};
     }
     return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+nvmlReturn_t nvmlDeviceGetGraphicsRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                      nvmlProcessInfo_t *processes) {
     return *count = 0, check_device(device, __func__);
 }
 
-nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *processes) {
+nvmlReturn_t nvmlDeviceGetMPSComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                        nvmlProcessInfo_t *processes) {
     return *count = 0, check_device(device, __func__);
 }
 
@@ -144,7 +148,8 @@ static uint64_t tick_end_us(uint64_t tick) {
     return ((tick + 1) * TICK_NS + offset_ns) / 1000;
 }
 
-nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples, unsigned *count,
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
+                                             unsigned *count,
                                              unsigned long long seen_us) {
     CHECK(device);
     if (GPU(device)->mig) return NVML_ERROR_NOT_SUPPORTED;

@@ -15,7 +15,9 @@ struct registration {
 static struct registration *buckets[BUCKETS];
 static __thread cudaLaunchConfig_t pushed;
 
-static struct registration **bucket_of(const void *host_function) { return &buckets[(uintptr_t)host_function / 16 % BUCKETS]; }
+static struct registration **bucket_of(const void *host_function) {
+    return &buckets[(uintptr_t)host_function / 16 % BUCKETS];
+}
 
 /* Takes a host function (CUDA 12) or the handle that __cudaGetKernel gave for it (CUDA 13). Loads lazily. */
 static CUkernel kernel_of(const struct call *call, const void *function) {
@@ -58,13 +60,15 @@ EXPORT cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *s
 #define SHAPE(grid, block) grid.x, grid.y, grid.z, block.x, block.y, block.z
 #define LAUNCH (const void *function, dim3 grid, dim3 block, void **parameters, size_t shared, cudaStream_t stream)
 
-static CUresult launch_configured(struct call *call, const cudaLaunchConfig_t *config, const void *function, void **parameters) {
+static CUresult launch_configured(struct call *call, const cudaLaunchConfig_t *config, const void *function,
+                                  void **parameters) {
     if (!config) return CUDA_ERROR_INVALID_VALUE;
     CUlaunchConfig same = {SHAPE(config->gridDim, config->blockDim), config->dynamicSmemBytes, config->stream, NULL, 0};
     return DRIVER(cuLaunchKernelEx)(&same, FUNCTION, parameters, NULL);
 }
 
-TWINS(cudaLaunchKernel, _ptsz, LAUNCH, DRIVER(cuLaunchKernel)(FUNCTION, SHAPE(grid, block), shared, stream, parameters, NULL))
+TWINS(cudaLaunchKernel, _ptsz, LAUNCH,
+      DRIVER(cuLaunchKernel)(FUNCTION, SHAPE(grid, block), shared, stream, parameters, NULL))
 TWINS(cudaLaunchCooperativeKernel, _ptsz, LAUNCH,
       DRIVER(cuLaunchCooperativeKernel)(FUNCTION, SHAPE(grid, block), shared, stream, parameters))
 TWINS(cudaLaunchKernelExC, _ptsz, (const cudaLaunchConfig_t *config, const void *function, void **parameters),
@@ -73,5 +77,7 @@ TWINS(cudaGraphLaunch, _ptsz, (cudaGraphExec_t graph, cudaStream_t stream), DRIV
 
 /* As in the real library, these only jump to the public function. */
 extern __typeof__(cudaLaunchKernel) cudaLaunchKernel_ptsz;
-EXPORT cudaError_t __cudaLaunchKernel LAUNCH { return cudaLaunchKernel(function, grid, block, parameters, shared, stream); }
-EXPORT cudaError_t __cudaLaunchKernel_ptsz LAUNCH { return cudaLaunchKernel_ptsz(function, grid, block, parameters, shared, stream); }
+EXPORT cudaError_t __cudaLaunchKernel LAUNCH { return cudaLaunchKernel(function, grid, block, parameters, shared,
+                                                                       stream); }
+EXPORT cudaError_t __cudaLaunchKernel_ptsz LAUNCH { return cudaLaunchKernel_ptsz(function, grid, block, parameters,
+                                                                                 shared, stream); }

@@ -55,7 +55,8 @@ CUcontext context_of(int device) {
 ENTRY(cudaRuntimeGetVersion, (int *version), ANSWER(version, CUDART_VERSION))
 ENTRY(cudaDriverGetVersion, (int *version), DRIVER(cuDriverGetVersion)(version))
 ENTRY(cudaGetDriverEntryPointByVersion,
-      (const char *name, void **function, unsigned version, unsigned long long flags, enum cudaDriverEntryPointQueryResult *found),
+      (const char *name, void **function, unsigned version, unsigned long long flags,
+       enum cudaDriverEntryPointQueryResult *found),
       DRIVER(cuGetProcAddress_v2)(name, function, version, flags, (void *)found))
 ENTRY(cudaGetDeviceCount, (int *count), DRIVER(cuDeviceGetCount)(count))
 ENTRY(cudaGetDevice, (int *device), DRIVER(cuCtxGetDevice)(device))
@@ -85,7 +86,8 @@ ENTRY(cudaEventSynchronize, (cudaEvent_t event), DRIVER(cuEventSynchronize)(even
 TWINS(cudaStreamBeginCapture, _ptsz, (cudaStream_t stream, enum cudaStreamCaptureMode mode),
       DRIVER(cuStreamBeginCapture_v2)(stream, (CUstreamCaptureMode)mode))
 TWINS(cudaStreamBeginCaptureToGraph, _ptsz,
-      (cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t *after, const cudaGraphEdgeData *edges, size_t count,
+      (cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t *after, const cudaGraphEdgeData *edges,
+       size_t count,
        enum cudaStreamCaptureMode mode),
       DRIVER(cuStreamBeginCaptureToGraph)(stream, graph, after, (const void *)edges, count, (CUstreamCaptureMode)mode))
 TWINS(cudaStreamEndCapture, _ptsz, (cudaStream_t stream, cudaGraph_t *graph), DRIVER(cuStreamEndCapture)(stream, graph))

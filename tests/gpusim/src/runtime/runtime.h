@@ -13,10 +13,12 @@ void *find_in_driver(const char *symbol, bool per_thread);
 CUcontext context_of(int device);
 
 /* The driver's function of this name, or its per-thread twin when the call in progress is one. */
-#define DRIVER(name)                                                                                           \
-    ({                                                                                                         \
-        static void *found[2];                                                                                 \
-        (__typeof__(&name))(found[call->per_thread] ?: (found[call->per_thread] = find_in_driver(#name, call->per_thread))); \
+#define DRIVER(name)                                                         \
+    ({                                                                       \
+        static void *found[2];                                               \
+        void **known = &found[call->per_thread];                             \
+        if (!*known) *known = find_in_driver(#name, call->per_thread);       \
+        (__typeof__(&name))*known;                                           \
     })
 
 #define SIZED(size_bytes, ...) (call->bytes = (size_bytes), __VA_ARGS__)
