@@ -17,7 +17,7 @@ from kubectl_gpudebug.views.live.app import PALETTE
 from tests.bed.cluster import PLUGIN, Cluster
 
 ROOT = Path(__file__).parents[1]
-COLUMNS, ROWS = 112, 38
+COLUMNS, ROWS = 120, 34
 TRACE_FOR = "0:30"  # long enough to fill the sparklines
 WAIT_S = 120
 

@@ -37,6 +37,7 @@ class Fold:
         self.processes = Processes()
         self.gpus = Gpus()
         self.calls = Calls(self.processes)
+        self._watched_ns = 0
         self._dropped_events = 0
         self._overhead_pct = Mean()
 
@@ -69,7 +70,7 @@ class Fold:
 
     def summary(self) -> Summary:
         total = self.processes.total()
-        tables = tabulate(total, self.duration_ns, self.start)
+        tables = tabulate(total, self._watched_ns, self.start)
         start = self.start
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
         if self.processes.any_unlisted:
@@ -101,9 +102,10 @@ class Fold:
     def window(self, intervals: Iterable[Interval]) -> Window:
         """The tables of these intervals alone, under the names that are known now."""
         tallies: dict[int, ProcessTally] = {}
-        span_ns = 0
+        span_ns = watched_ns = 0
         for interval in intervals:
             span_ns += _length_ns(interval)
+            watched_ns += _watched_ns(interval)
             for totals in interval.processes:
                 if totals.process not in tallies:
                     tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
@@ -112,7 +114,7 @@ class Fold:
         return Window(
             duration_s=span_ns / 1e9,
             coverage_pct=total.coverage_pct,
-            tables=tabulate(total, span_ns, self.start),
+            tables=tabulate(total, watched_ns, self.start),
             by_process={process: self._tables(tally) for process, tally in tallies.items()},
         )
 
@@ -124,6 +126,7 @@ class Fold:
         if self.start is None:
             return
         self.duration_ns += _length_ns(interval)
+        self._watched_ns += _watched_ns(interval)
         self._dropped_events += max(0, interval.dropped_events)
         self._overhead_pct.add(plausible(interval.overhead_pct), _length_ns(interval))
         for totals in interval.processes:
@@ -158,3 +161,9 @@ class Fold:
 
 def _length_ns(interval: Interval) -> int:
     return max(0, interval.end_ns - interval.start_ns)
+
+
+def _watched_ns(interval: Interval) -> int:
+    """The time that rates are over. It leaves out the part of an interval before its processes were found."""
+    spans_ns = (max(0, totals.present_ns, totals.traced_ns) for totals in interval.processes)
+    return max(spans_ns, default=_length_ns(interval))

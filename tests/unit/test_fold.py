@@ -103,6 +103,12 @@ def test_partial_coverage_scales_each_process_by_its_own_share_and_keeps_counts_
     assert summary.tracer.coverage_pct == 55
 
 
+def test_the_rate_of_a_lone_process_found_late_is_also_the_rate_of_the_target():
+    summary = summarize([start(), interval(0, totals(1, HALF // 5, HALF // 5, calls=[CallTotals(LAUNCH, 100)]))])
+
+    assert summary.calls[0].per_s == summary.processes[0].calls[0].per_s == 1000
+
+
 def test_coverage_is_not_rounded_up_to_complete():
     assert summarize([start(), interval(0, launches(1, HALF - 1, h1=1))]).tracer.coverage_pct < 100
 

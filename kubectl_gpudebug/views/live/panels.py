@@ -114,7 +114,7 @@ def _trace_grid(calls: Sequence[Call], several_processes: bool, width: int) -> G
         Column("PID", optional=0 if several_processes else 5),
         Column("THREAD", optional=4),
         Column("CALL", left=True, least=20),
-        Column("WHAT", left=True, stretch=30),
+        Column("WHAT", left=True, stretch=46),
         Column("GRID, BLOCK", left=True, optional=2, least=22),
         Column("STREAM", optional=3),
         Column("HOST TIME"),
