@@ -256,8 +256,7 @@ def test_copies_show_as_pcie_traffic_and_not_as_utilization(workload, gpus):
         workload.call("cuLaunchKernel", ns=10 * MS)
         workload.call("cuMemcpyHtoDAsync_v2", bytes=240_000_000)
     eventually(lambda: 46 <= utilization(gpus[0]) <= 54)
-    received_kb = pynvml.nvmlDeviceGetPcieThroughput(gpus[0], pynvml.NVML_PCIE_UTIL_RX_BYTES)
-    assert received_kb * 1024 == pytest.approx(12e9, rel=0.15)
+    eventually(lambda: 11e9 < pynvml.nvmlDeviceGetPcieThroughput(gpus[0], pynvml.NVML_PCIE_UTIL_RX_BYTES) * 1024 < 13e9)
     assert pynvml.nvmlDeviceGetPcieThroughput(gpus[0], pynvml.NVML_PCIE_UTIL_TX_BYTES) == 0
 
 
