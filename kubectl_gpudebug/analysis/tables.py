@@ -13,7 +13,9 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
     never_traced = tally.present_ns and not tally.traced_ns and not tally.calls
     if start is None or start.attach_method == "none" or never_traced:
         return Tables()
-    returns_seen = start.return_probes
+    # A single process can be denied return probes too, and then none of its calls has a duration or a code.
+    entry_only = tally.calls and not any(row.histogram or row.errors for row in tally.calls.values())
+    returns_seen = start.return_probes and not entry_only
 
     def per_s(count: Count) -> float | None:
         return round((count.observed + count.unseen) * 1e9 / span_ns, 3) if span_ns else None

@@ -76,6 +76,12 @@ def test_without_return_probes_durations_and_failures_are_unknown():
     assert summary.copies[0].failed_bytes is None
 
 
+def test_failures_are_unknown_for_just_the_process_that_has_no_return_probes():
+    summary = summarize([start(), interval(0, launches(1, h1=5), totals(2, calls=[CallTotals(LAUNCH, 9)]))])
+
+    assert [(each.errors, each.calls[0].errors) for each in summary.processes] == [((), 0), (None, None)]
+
+
 def test_no_probes_means_unknown_calls_and_a_quiet_job_means_none():
     blind = summarize([start("none"), process(), interval(0)])
     quiet = summarize([start(), process(), interval(0, totals())])
