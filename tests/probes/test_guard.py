@@ -143,7 +143,7 @@ def test_the_cpu_cap_tightens_and_is_relaxed_for_the_next_agent(pod):
     assert pod.debugger_limits()[1] == "50000"
     tell(agent, "guard.settle()")
     assert pod.debugger_limits()[1] == "10000"
-    agent.communicate()
+    tell(agent, "guard.release()")
     assert pod.debugger_limits()[1] == "50000"
 
 

@@ -4,7 +4,6 @@ An ephemeral container has no resources of its own. When the pod runs out of mem
 even with our oom_score_adj at its highest, so what protects the workload is a cap on us below the pod's headroom.
 """
 
-import atexit
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +16,9 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import BlindSpot
 
-AGENT_BYTES = 128 * MIB
+AGENT_BYTES = 96 * MIB
 """What one agent holds at its peak that cannot be reclaimed: BCC's compiler, the BPF maps and the NVML child."""
-SLACK_BYTES = 128 * MIB
+SLACK_BYTES = 160 * MIB
 """Allowed on top where there is room, for libraries' pages and for targets with many processes."""
 
 _LEAST_RESERVE_BYTES, _MOST_RESERVE_BYTES, _RESERVE_SHARE = 32 * MIB, 256 * MIB, 0.02
@@ -87,7 +86,7 @@ class Guard:
             self._cap_cpu(self._cpu.cgroup, self._cpu.settled_cores)
 
     def release(self) -> None:
-        """Undo `settle`, so that detaching is quick, and so is the start of the next agent in this container."""
+        """Undo `settle` before detaching, so that it is quick, and so is the start of the next agent in this container."""
         if self._cpu:
             self._cap_cpu(self._cpu.cgroup, self._cpu.starting_cores)
 
@@ -112,9 +111,7 @@ def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgrou
 
     memory_watch = _guard_memory(find_cgroup("memory", proc / "self", root), widen, proc, objections)
     cpu_cap = _guard_cpu(cpu, quota_cores, proc, objections)
-    guard = Guard(memory_watch, cpu_cap, throttling_before, tuple(objections.overridden))
-    atexit.register(guard.release)
-    return guard
+    return Guard(memory_watch, cpu_cap, throttling_before, tuple(objections.overridden))
 
 
 class _Objections:
