@@ -86,7 +86,7 @@ class Guard:
             self._cap_cpu(self._cpu.cgroup, self._cpu.settled_cores)
 
     def release(self) -> None:
-        """Undo `settle` before detaching, so that it is quick, and so is the start of the next agent in this container."""
+        """Undo `settle`, so that detaching is quick, and so is the start of the next agent in this container."""
         if self._cpu:
             self._cap_cpu(self._cpu.cgroup, self._cpu.starting_cores)
 
