@@ -93,6 +93,7 @@ class ExecChannel:
             ended = msgspec.json.decode(self._status, type=_ExitStatus).message
         except msgspec.DecodeError:
             ended = self._status.decode(errors="replace")
+        ended = ended.removeprefix("command terminated with non-zero exit code: ")  # the rest says it again
         return f"{ended}\n{self._stderr.decode(errors='replace')}".strip()
 
     def _next_message(self) -> bytes | None:

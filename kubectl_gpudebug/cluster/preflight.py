@@ -23,7 +23,7 @@ from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Obje
 from kubectl_gpudebug.errors import GpuDebugError
 
 # The agent and its least reserve for the workload. The agent itself judges larger limits, by what is in use.
-SMALLEST_POD_LIMIT_BYTES = 160 << 20
+SMALLEST_POD_LIMIT_BYTES = 128 << 20
 
 _HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"

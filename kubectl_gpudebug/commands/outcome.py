@@ -16,7 +16,8 @@ _FAILURES: dict[EndReason, tuple[str, str]] = {
     ),
     "agent-failed": (
         "the agent failed",
-        "Its probes went with it. Attach again; if it fails the same way, report the text above as a bug.",
+        "Its probes went with it. Code 137 or signal 9 means that it was killed, perhaps by its own memory cap.\n"
+        "Attach again; if it fails the same way, report the text above as a bug.",
     ),
     "memory-headroom": (
         "the agent left, to keep the pod from running out of memory",

@@ -135,7 +135,11 @@ def killed_agent(pod, _):
 
 
 def files_of(pid):
-    return sorted(run("find", f"/proc/{pid}/root/", "-xdev", "-printf", "%P %s %C@\n").stdout.splitlines())
+    root = f"/proc/{pid}/root/"
+    listing = run("find", root, "-xdev", "-printf", "%P %s %C@\n").stdout.splitlines()
+    # The kubelet rewrites the first, with the same text, when any container starts. The second is the node's GPUs.
+    not_the_workloads = ("etc/hosts ", "run/gpusim/state ")
+    return {line for line in listing if not line.startswith(not_the_workloads)} | {Path(root, "etc/hosts").read_text()}
 
 
 def processes_beside(pid):

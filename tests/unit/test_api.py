@@ -18,18 +18,28 @@ from kubectl_gpudebug.errors import GpuDebugError
 def serve():
     servers = []
 
-    def start(answer, **user):
+    def start(answer, as_proxy=False, **user):
         class Handler(http.server.BaseHTTPRequestHandler):
+            def do_CONNECT(self):
+                """Plays the server at the tunnel's far end too."""
+                self.tunnel = f"{self.path} {self.headers['Proxy-Authorization']}"
+                self.send_response(200)
+                self.end_headers()
+                self.close_connection = False
+
             def do_GET(self):
                 status, body = answer(self)
                 self.send_response(status)
+                self.send_header("Content-Length", len(body))
                 self.end_headers()
                 self.wfile.write(body.encode())
 
         server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
         servers.append(server)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        return Api(Context("test", Cluster(f"http://127.0.0.1:{server.server_port}/prefix/"), User(**user), "default"))
+        address = f"127.0.0.1:{server.server_port}"
+        proxied = Cluster(f"http://{address}", proxy_url=f"http://me:pw@{address}")
+        return Api(Context("test", proxied if as_proxy else Cluster(f"http://{address}/prefix/"), User(**user), "ns"))
 
     yield start
     for server in servers:
@@ -56,6 +66,13 @@ def test_a_request_keeps_the_servers_path_prefix_and_every_group(serve):
         return 200, json.dumps({"name": " ".join([request.path, *request.headers.get_all("Impersonate-Group")])})
 
     assert serve(echo, as_user="me", as_groups=("a", "b")).get("/x", Named).name == "/prefix/x a b"
+
+
+def test_requests_and_exec_streams_both_go_through_the_proxy(serve):
+    api = serve(lambda request: (403, request.tunnel), as_proxy=True)
+    for attempt in (lambda: api.get("/x", Named), lambda: api.websocket("/x", {}, [])):
+        with pytest.raises(GpuDebugError, match=r"403: 127.0.0.1:\d+ Basic bWU6cHc="):
+            attempt()
 
 
 def test_a_login_page_is_not_mistaken_for_kubernetes(serve):

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from kubectl_gpudebug.agent.guard import budget
 from kubectl_gpudebug.cluster import preflight
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.debug_container import find_reusable, new_debug_container
@@ -97,6 +98,10 @@ def test_several_gpu_containers_need_a_choice():
 def test_the_pods_memory_limit_is_the_kubelets(limits, spec, limit_bytes):
     containers = [container(f"c{index}", {"memory": limit}) for index, limit in enumerate(limits)]
     assert pod_memory_limit_bytes(pod(*containers, **spec)) == limit_bytes
+
+
+def test_preflight_refuses_no_limit_that_the_agent_could_accept():
+    assert preflight.SMALLEST_POD_LIMIT_BYTES <= budget.AGENT_BYTES + budget._LEAST_RESERVE_BYTES
 
 
 def test_force_turns_a_tiny_memory_limit_into_a_warning():
