@@ -42,14 +42,13 @@ class Run:
             reason, detail = self._loop()
             return self._end(reason, detail)
         finally:
+            self._guard.release()
             self._gpus.close()
 
     def _start(self) -> None:
         processes = self._scanner.scan()
         if not processes:
             raise self._no_target()
-        for spot in self._guard.blind_spots:
-            self._client.send(spot)
         rig = None
         if why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
             self._client.send(BlindSpot("no-probes", why_not))
@@ -98,6 +97,7 @@ class Run:
         return ("connection-lost" if self._client.lost else "stopped"), ""
 
     def _end(self, reason: EndReason, detail: str) -> TraceEnd:
+        self._guard.release()
         if self._tracer:
             self._tracer.stop()
         stopped_ns = time.monotonic_ns()
