@@ -29,7 +29,16 @@ def measures():
             pods = [namespace.start_pod(f"{name}-{index}") for name in ("ours", "bare")]
             for pod in pods:
                 pod.wait_for_log("ready")
-            attach = ["kubectl", "gpu-debug", "attach", "ours-" + str(index), *kubectl[1:], "--duration=1", "-o=ndjson"]
+            attach = [
+                "kubectl",
+                "gpu-debug",
+                "attach",
+                "ours-" + str(index),
+                *kubectl[1:],
+                "--duration=1",
+                "-o",
+                "ndjson",
+            ]
             ours.append(seconds_until(attach, cluster.env, lambda line: json.loads(line)["type"] == "call"))
             # What `kubectl debug` gives is a container that prints a line.
             debug = [*kubectl, "debug", f"bare-{index}", f"--image={DEBUG_IMAGE}", "--target=main", "--attach"]

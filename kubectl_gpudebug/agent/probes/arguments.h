@@ -12,7 +12,7 @@ struct pt_regs {
 #define RESULT(ctx) ((ctx)->ax)
 #endif
 
-/* BCC parses all of /proc/kallsyms for each call to these helpers by their usual names: half a second in all. */
+/* By their usual names, BCC looks these helpers up in /proc/kallsyms, which it parses again for each call. */
 static long (*read_user)(void *to, u32 size, const void *from) = (void *)BPF_FUNC_probe_read_user;
 static long (*read_user_string)(void *to, u32 size, const void *from) = (void *)BPF_FUNC_probe_read_user_str;
 

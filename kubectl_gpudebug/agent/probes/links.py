@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kubectl_gpudebug.agent.probes import syscalls
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
+from kubectl_gpudebug.agent.probes.policy import PERF_BUDGET
 from kubectl_gpudebug.agent.probes.program import Entry, Program
 
 
@@ -29,7 +30,7 @@ class _Group:
 
 def closer() -> ThreadPoolExecutor:
     """Closing a link sleeps through RCU grace periods. Side by side, the links share some of them."""
-    return ThreadPoolExecutor(max_workers=32, thread_name_prefix="detach")
+    return ThreadPoolExecutor(max_workers=2 * PERF_BUDGET, thread_name_prefix="detach")
 
 
 class Links:

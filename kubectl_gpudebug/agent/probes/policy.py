@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-PERF_BUDGET = 96
+PERF_BUDGET = 88
 """How many functions may be probed through perf events at once. The kernel detaches each of their two probes in 0.04 s
 at best, one after another, and a pod cannot restart until it has finished."""
 

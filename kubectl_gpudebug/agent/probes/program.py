@@ -1,21 +1,16 @@
-"""Compiles and loads the probes with BCC."""
+"""The probes in the kernel."""
 
 import ctypes
-import importlib
-import importlib.machinery
-import importlib.util
 import mmap
 import os
 import platform
 import struct
-import subprocess
-import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Literal
 
 from kubectl_gpudebug.agent.discovery import ProcessStatus
-from kubectl_gpudebug.agent.probes import layout, syscalls
+from kubectl_gpudebug.agent.probes import layout, policy, syscalls
+from kubectl_gpudebug.agent.probes.compiler import compile_probes, import_bcc
 from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.ring import Ring
 from kubectl_gpudebug.errors import GpuDebugError
@@ -23,10 +18,7 @@ from kubectl_gpudebug.records.events import EVENT
 
 Entry = Literal["on_entry", "on_return", "on_entry_alone"]
 
-_HERE = Path(__file__).parent
-_SOURCES = ("maps.h", "arguments.h", "tallies.h", "trace.c")  # joined, as BCC rewrites map calls in one file only
 _REGISTER_ARGUMENTS = {"x86_64": 6, "aarch64": 8}
-_SYSTEM_PYTHON = "/usr/bin/python3"
 
 
 class Program:
@@ -34,13 +26,12 @@ class Program:
 
     def __init__(self, method: Literal["multi", "perf"]) -> None:
         self.method = method
-        self._bcc = _import_bcc()
-        os.environ["BCC_KERNEL_SOURCE"] = str(_HERE / "kernel")
-        defines = [f"-D{name}={value}ULL" for name, value in layout.constants(mmap.PAGESIZE).items()]
+        self._bcc = import_bcc()
+        constants = layout.constants(mmap.PAGESIZE)
+        if not policy.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True):
+            constants["WITH_ENTRY_ALONE"] = 1  # a quarter of the compile time, so only where it may be needed
         try:
-            self._module = self._bcc.BPF(
-                text="\n".join((_HERE / name).read_text() for name in _SOURCES), cflags=[*defines, "-w"]
-            )
+            self._module = compile_probes(self._bcc, constants)
         except Exception as error:  # BCC raises nothing more exact
             raise _refused(error) from error
         self._loaded: dict[Entry, int] = {}
@@ -94,24 +85,3 @@ def _refused(error: Exception) -> GpuDebugError:
         else "They need Linux 5.15 or newer with BPF and uprobes, and CAP_SYS_ADMIN. Trace a replica on such a node.",
         reason="bpf",
     )
-
-
-def _import_bcc() -> ModuleType:
-    """BCC comes from the distribution, so a virtual environment lacks it. It is pure Python, so borrow it."""
-    ask = "import importlib.util as u; print(u.find_spec('bcc').submodule_search_locations[0])"
-    try:
-        if os.path.realpath(sys.executable) == os.path.realpath(_SYSTEM_PYTHON) and importlib.util.find_spec("bcc"):
-            return importlib.import_module("bcc")
-        found = subprocess.run([_SYSTEM_PYTHON, "-Ic", ask], capture_output=True, text=True, check=True).stdout
-        spec = importlib.machinery.PathFinder.find_spec("bcc", [os.path.dirname(found.strip())])
-        if spec is None or spec.loader is None:
-            raise ImportError(found)
-        module = sys.modules["bcc"] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    except (ImportError, OSError, subprocess.CalledProcessError) as error:
-        raise GpuDebugError(
-            "BCC is not installed on this machine",
-            "Install your distribution's package: python3-bpfcc (Debian, Ubuntu) or python3-bcc (Fedora, RHEL).",
-            reason="bpf",
-        ) from error
-    return module

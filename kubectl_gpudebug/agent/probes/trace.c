@@ -256,6 +256,7 @@ int on_return(struct pt_regs *ctx) {
     return 0;
 }
 
+#ifdef WITH_ENTRY_ALONE
 /* For kernels on which a return probe would kill the target. */
 int on_entry_alone(struct pt_regs *ctx) {
     u64 cookie = bpf_get_attach_cookie(ctx);
@@ -263,3 +264,4 @@ int on_entry_alone(struct pt_regs *ctx) {
     finish(cookie, 0);
     return 0;
 }
+#endif
