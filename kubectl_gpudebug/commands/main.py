@@ -1,5 +1,6 @@
 """The entry point. Each verb imports its parts only when it runs, so that --help stays quick."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -38,10 +39,15 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="kubectl gpu-debug")
+        app(_as_kubectl_reads(sys.argv[1:]), prog_name="kubectl gpu-debug")
     except Exception as error:
         _report(error, with_traceback="--debug" in sys.argv)
         sys.exit(1)
+
+
+def _as_kubectl_reads(arguments: list[str]) -> list[str]:
+    """kubectl takes -o=json for -o json."""
+    return [part for word in arguments for part in (word.split("=", 1) if re.match(r"-\w=", word) else [word])]
 
 
 def _report(error: Exception, *, with_traceback: bool) -> None:
