@@ -44,6 +44,5 @@ def measures():
             debug = [*kubectl, "debug", f"bare-{index}", f"--image={DEBUG_IMAGE}", "--target=main", "--attach"]
             debug += ["--profile=sysadmin", "--", "sh", "-c", "for i in $(seq 100); do echo up; sleep 0.02; done"]
             bare.append(seconds_until(debug, cluster.env, lambda line: line == "up\n"))
-            namespace.kubectl("delete", "pods", "--all", "--now")
     basis = f"{median(ours):.2f} s against {median(bare):.2f} s"
     yield Measure("first traced call, after kubectl debug's first line", median(ours) - median(bare), "s", 2, basis)

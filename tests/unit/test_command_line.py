@@ -106,3 +106,7 @@ with stopping_on_signals(lambda: print("stop", flush=True)):
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (-signal.SIGINT, "stop\nstill here\nstop\n")
+
+
+def test_a_short_flag_takes_its_value_after_an_equals_sign():
+    assert "no kubeconfig" in run("attach", "pod", "-o=json").stderr
