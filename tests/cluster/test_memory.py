@@ -1,7 +1,10 @@
 """The debugger spends the pod's memory, and must never get the workload killed."""
 
 import json
+import os
 import re
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +52,26 @@ def test_a_nearly_full_pod_is_refused_with_figures_and_survives_force(namespace,
     assert "too little memory" not in forced.stderr
     assert pod.pids() == workload
     assert "running" in pod.status()["state"]
+
+
+@pytest.mark.parametrize("qos", QOS)
+def test_a_leap_in_the_workloads_memory_costs_the_agent_and_never_the_workload(namespace, qos):
+    pod = start_holder(namespace, 0, 512, qos)
+    workload = pod.pids()
+    with namespace.start_plugin("attach", pod.name, "--duration", "90s", "-o", "json") as plugin:
+        assert any(line.startswith("Tracing") for line in plugin.stderr)
+        # A stopped agent cannot leave in time, however the two are scheduled.
+        debugger = pod.get()["spec"]["ephemeralContainers"][0]["name"]
+        (agent,) = (
+            pid for pid in pod.pids(debugger) if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b".agent\0")
+        )
+        os.kill(agent, signal.SIGSTOP)
+        pod.exec("sh", "-c", "echo 465 > /tmp/hold")
+        output, complaint = plugin.communicate()
+
+    assert json.loads(output)["end"]["reason"] == "agent-failed"
+    assert "137" in complaint
+    assert pod.pids() == workload
 
 
 def test_the_agent_leaves_when_the_workload_grows(namespace):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, find_cgroup, with_ancestors
 from kubectl_gpudebug.agent.guard.caps import CannotCapError, OwnCgroup
+from kubectl_gpudebug.agent.guard.decoy import look_as_large_as
 from kubectl_gpudebug.agent.guard.headroom import MIB, Headroom, HeadroomGauge, HeadroomUnknownError, mib
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -61,6 +62,12 @@ class Guard:
         self._memory = memory
         self._cpu = cpu
         self._last_room_bytes: int | None = None
+
+    def volunteer(self) -> None:
+        """Should the workload fill the pod faster than `shortage` is polled, be the one that is killed."""
+        if self._memory:
+            with contextlib.suppress(OSError):  # the polling stands
+                look_as_large_as(self._memory.gauge.least_limit_bytes())
 
     def shortage(self) -> str | None:
         """The figures, once the agent must leave to give the workload its memory back."""

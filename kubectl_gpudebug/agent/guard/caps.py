@@ -31,6 +31,9 @@ class OwnCgroup:
             self._write("memory.max", limit_bytes)
             if self._has("memory.swap.max"):
                 self._write("memory.swap.max", 0)
+            # The kubelet has the whole container killed together, which would leave nothing to reap the agent.
+            if self._has("memory.oom.group"):
+                self._write("memory.oom.group", 0)
         elif self._has("memory.memsw.limit_in_bytes"):
             # The limit with swap may never be below the one without, and an earlier trace may have set both.
             self._write("memory.memsw.limit_in_bytes", -1)

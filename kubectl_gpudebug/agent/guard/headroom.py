@@ -44,6 +44,12 @@ class HeadroomGauge:
 
     def read(self) -> Headroom:
         """The tightest of the limits."""
+        return min(self._levels(), key=lambda level: level.free_bytes)
+
+    def least_limit_bytes(self) -> int:
+        return min(level.limit_bytes for level in self._levels())
+
+    def _levels(self) -> list[Headroom]:
         node = self._read_node()
         levels = [node]
         for height, cgroup in enumerate(self._ancestors):
@@ -53,7 +59,7 @@ class HeadroomGauge:
         if self._hidden_limit_bytes is not None:
             # No cgroup can use more than the whole node does.
             levels.append(Headroom("a cgroup above ours", self._hidden_limit_bytes, node.used_bytes, exact=False))
-        return min(levels, key=lambda level: level.free_bytes)
+        return levels
 
     def _read_node(self) -> Headroom:
         kib = {fields[0]: int(fields[1]) for fields in map(str.split, self._meminfo.read_text().splitlines())}

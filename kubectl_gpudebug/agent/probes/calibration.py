@@ -19,6 +19,7 @@ from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.program import Program
+from kubectl_gpudebug.agent.raw_mmap import map_for_good
 
 SLOT = 0
 
@@ -59,7 +60,7 @@ def _measure(program: Program, pool: ThreadPoolExecutor, entry_only: bool) -> Pr
     links = Links(program, pool, own.pid)
     try:
         os.write(fd, b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
-        start = _map_executable(fd)
+        start = map_for_good(fd, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE)
         calls = [ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset) for offset in (0, _SPACING)]
         bare_ns = _median_ns(calls[0])
         launch = FUNCTIONS[0]
@@ -73,17 +74,6 @@ def _measure(program: Program, pool: ThreadPoolExecutor, entry_only: bool) -> Pr
     finally:
         links.detach_all_but(())
         os.close(fd)
-
-
-def _map_executable(fd: int) -> int:
-    # The mmap module gives no address for a mapping that is not writable.
-    call = ctypes.CDLL(None, use_errno=True).mmap
-    call.restype = ctypes.c_ssize_t
-    call.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
-    address: int = call(None, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE, fd, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), "mmap")
-    return address
 
 
 def _median_ns(call: Callable[[], object]) -> int:
