@@ -16,9 +16,9 @@ COPY debug-image/gpu-debug.c /src/
 RUN gcc -Os -Wall -Wextra -Werror -static -s -o /out/gpu-debug /src/gpu-debug.c
 
 FROM python
-# BCC comes from Debian: the PyPI package of that name is unrelated. With linux-libc-dev, the node needs no headers.
+# BCC comes from Debian: the PyPI package of that name is unrelated.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libstdc++6 linux-libc-dev python3-bpfcc \
+    && apt-get install -y --no-install-recommends libstdc++6 python3-bpfcc \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old
 COPY --from=build /out/packages /usr/lib/python3/dist-packages
 COPY --from=build /out/gpu-debug /usr/local/bin/gpu-debug

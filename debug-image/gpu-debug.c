@@ -1,35 +1,50 @@
-/* The debug container's two processes.
+/* The debug container's processes.
  *
- *   gpu-debug wait [--idle SECONDS]   the container's command: ends once no agent has run for that long
- *   gpu-debug agent [ARGS]            what the client execs: runs the agent and cleans up after it
+ *   gpu-debug wait [--idle SECONDS]   the container's command: starts agents, and ends once none has run for that long
+ *   gpu-debug agent [ARGS]            what the client execs: lends its streams to an agent, and gives its exit status
  *
- * They meet at one file. Each agent holds a shared lock on it. The waiter ends only with the exclusive lock, and
- * first makes the file non-empty: so an agent either keeps the waiter alive or sees that it came too late.
+ * PID 1 is the workload, which would keep an orphan of ours as a zombie, or take its exit for a worker's. An exec'd
+ * process has no parent in the pod, so it must have no children. Instead the waiter forks a supervisor for each agent,
+ * and both are subreapers: whichever of our other processes is killed, one of them is left to reap.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <sysexits.h>
-#include <time.h>
 #include <unistd.h>
 
-#ifndef LOCK_PATH
-#define LOCK_PATH "/run/gpu-debug.lock"
+#ifndef SOCKET_PATH
+#define SOCKET_PATH "/run/gpu-debug.sock"
 #endif
 #ifndef PYTHON
 #define PYTHON "/usr/bin/python3"
 #endif
 
 #define DEFAULT_IDLE_S 60.0
-#define POLL_NS 200000000
+#define MAX_ARGUMENTS 32
+#define STREAMS 3
+
+static const struct sockaddr_un meeting_place = {AF_UNIX, SOCKET_PATH};
+
+/* The first message on a connection, with the caller's streams. Each later one, either way, is a byte: a signal for
+ * the agent; or 0 for "started", and then its exit status. */
+struct request {
+    char arguments[4096]; /* each ends in a NUL, and an empty one ends the list */
+    struct iovec part;
+    struct msghdr header;
+    _Alignas(struct cmsghdr) char streams[CMSG_SPACE(STREAMS * sizeof(int))];
+};
 
 static _Noreturn void fail(const char *what)
 {
@@ -43,62 +58,52 @@ static int usage(void)
     return 2;
 }
 
-static int open_lock(void)
+static struct msghdr *frame(struct request *request)
 {
-    int lock = open(LOCK_PATH, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0)
-        fail("cannot open " LOCK_PATH);
-    return lock;
+    request->part = (struct iovec){request->arguments, sizeof request->arguments - 2};
+    request->header = (struct msghdr){
+        .msg_iov = &request->part, .msg_iovlen = 1, .msg_control = request->streams,
+        .msg_controllen = sizeof request->streams};
+    return &request->header;
 }
 
-static sigset_t stop_signals(void)
+static int watch_signals(void)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
-    return signals;
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
 }
 
-static double now_s(void)
+enum { READABLE = 0, TIMED_OUT = -1 };
+
+/* A signal's number, or one of the above. */
+static int next_event(int signals, int socket, int timeout_ms)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec + now.tv_nsec / 1e9;
+    struct pollfd watched[] = {{.fd = signals, .events = POLLIN}, {.fd = socket, .events = POLLIN}};
+    struct signalfd_siginfo received;
+    int ready;
+    while ((ready = poll(watched, 2, timeout_ms)) < 0)
+        if (errno != EINTR)
+            fail("cannot wait");
+    if (watched[0].revents && read(signals, &received, sizeof received) > 0)
+        return received.ssi_signo;
+    return ready ? READABLE : TIMED_OUT;
 }
 
-static int wait_until_idle(double idle_s)
+static void send_byte(int socket, unsigned char byte)
 {
-    sigset_t stop = stop_signals();
-    sigprocmask(SIG_BLOCK, &stop, NULL);
-    int lock = open_lock();
-    if (ftruncate(lock, 0) < 0)
-        fail("cannot reset " LOCK_PATH);
-
-    double busy_s = now_s();
-    while (sigtimedwait(&stop, NULL, &(struct timespec){.tv_nsec = POLL_NS}) < 0) {
-        if (flock(lock, LOCK_EX | LOCK_NB) < 0)
-            busy_s = now_s();
-        else if (now_s() - busy_s < idle_s)
-            flock(lock, LOCK_UN);
-        else
-            break;
-    }
-    if (ftruncate(lock, 1) < 0)
-        fail("cannot mark " LOCK_PATH);
-    return 0;
+    send(socket, &byte, 1, MSG_NOSIGNAL);
 }
 
-static void keep_waiter_alive(void)
+static void become_subreaper(void)
 {
-    int lock = open_lock();
-    if (flock(lock, LOCK_SH) < 0)
-        fail("cannot lock " LOCK_PATH);
-    if (lseek(lock, 0, SEEK_END) > 0) {
-        fputs("gpu-debug: this debug container is ending; attach again to get a new one\n", stderr);
-        exit(EX_TEMPFAIL);
-    }
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        fail("cannot become a subreaper");
 }
 
 static void become_first_oom_victim(void)
@@ -150,7 +155,7 @@ static void end_descendants(void)
     }
 }
 
-static pid_t start_agent(int count, char **arguments, const sigset_t *mask)
+static pid_t start_agent(char *arguments)
 {
     pid_t supervisor = getpid(), agent = fork();
     if (agent < 0)
@@ -161,53 +166,125 @@ static pid_t start_agent(int count, char **arguments, const sigset_t *mask)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != supervisor)
         _exit(EX_OSERR);
-    sigprocmask(SIG_SETMASK, mask, NULL);
-    enum { FIXED = 4 };
-    char *command[FIXED + count + 1];
-    memcpy(command, (char *[FIXED]){PYTHON, "-I", "-m", "kubectl_gpudebug.agent"}, FIXED * sizeof *command);
-    memcpy(command + FIXED, arguments, (count + 1) * sizeof *command);
+    become_first_oom_victim();
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    char *command[MAX_ARGUMENTS + 1] = {PYTHON, "-I", "-m", "kubectl_gpudebug.agent"};
+    for (int count = 4; *arguments && count < MAX_ARGUMENTS; arguments += strlen(arguments) + 1)
+        command[count++] = arguments;
     execv(PYTHON, command);
     fail("cannot run " PYTHON);
 }
 
-static int wait_for_agent(pid_t agent, const sigset_t *signals)
+static int wait_for_agent(pid_t agent, int signals, int caller)
 {
     for (;;) {
-        int status, received = sigwaitinfo(signals, NULL);
-        if (received > 0 && received != SIGCHLD)
-            kill(agent, received);
+        int status, event = next_event(signals, caller, -1);
+        unsigned char forwarded;
+        if (event == READABLE && read(caller, &forwarded, 1) == 1) {
+            kill(agent, forwarded);
+        } else if (event == READABLE) {
+            kill(agent, SIGKILL);
+            caller = -1;
+        } else if (event != SIGCHLD) {
+            kill(agent, event);
+        }
         for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) > 0;)
             if (reaped == agent)
                 return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
     }
 }
 
-static int supervise_agent(int count, char **arguments)
+static _Noreturn void supervise(int caller, int signals)
 {
-    sigset_t original, signals = stop_signals();
-    sigaddset(&signals, SIGCHLD);
-    sigprocmask(SIG_BLOCK, &signals, &original);
-    keep_waiter_alive();
-    become_first_oom_victim();
-    /* PID 1 is the workload, which would keep an orphan of ours as a zombie, or take its exit for a worker's. */
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        fail("cannot become a subreaper");
-
-    int status = wait_for_agent(start_agent(count, arguments, &original), &signals);
+    struct request request = {0};
+    if (recvmsg(caller, frame(&request), MSG_CMSG_CLOEXEC) <= 0 || !CMSG_FIRSTHDR(&request.header))
+        _exit(EX_PROTOCOL);
+    int streams[STREAMS];
+    memcpy(streams, CMSG_DATA(CMSG_FIRSTHDR(&request.header)), sizeof streams);
+    for (int stream = 0; stream < STREAMS; stream++)
+        dup2(streams[stream], stream);
+    become_subreaper();
+    send_byte(caller, 0);
+    int status = wait_for_agent(start_agent(request.arguments), signals, caller);
     end_descendants();
-    return status;
+    send_byte(caller, status);
+    _exit(0);
+}
+
+static int wait_until_idle(double idle_s)
+{
+    int signals = watch_signals(), listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    become_subreaper();
+    unlink(SOCKET_PATH);
+    if (bind(listener, (const struct sockaddr *)&meeting_place, sizeof meeting_place) < 0 || listen(listener, 16) < 0)
+        fail("cannot listen on " SOCKET_PATH);
+    for (;;) {
+        pid_t reaped;
+        while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0) {
+        }
+        int event = next_event(signals, listener, reaped == 0 ? -1 : (int)(idle_s * 1000));
+        if (event == READABLE) {
+            int caller = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+            if (caller >= 0 && fork() == 0) {
+                close(listener);
+                supervise(caller, signals);
+            }
+            close(caller);
+        } else if (event != SIGCHLD) {
+            end_descendants();
+            return 0;
+        }
+    }
+}
+
+/* A container counts as running a moment before its command listens. */
+static int connect_to_waiter(void)
+{
+    int waiter = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    for (int tries = 200; connect(waiter, (const struct sockaddr *)&meeting_place, sizeof meeting_place) < 0; tries--) {
+        if (!tries)
+            return -1;
+        usleep(10000);
+    }
+    return waiter;
+}
+
+static int run_agent(char **arguments)
+{
+    struct request request = {0};
+    struct cmsghdr *streams = CMSG_FIRSTHDR(frame(&request));
+    *streams = (struct cmsghdr){.cmsg_len = CMSG_LEN(STREAMS * sizeof(int)), .cmsg_level = SOL_SOCKET,
+                                .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(streams), (int[STREAMS]){0, 1, 2}, STREAMS * sizeof(int));
+    for (char *at = request.arguments; *arguments; arguments++) {
+        if (at + strlen(*arguments) >= request.arguments + request.part.iov_len)
+            return usage();
+        at = stpcpy(at, *arguments) + 1;
+    }
+
+    int signals = watch_signals(), waiter = connect_to_waiter();
+    unsigned char status;
+    if (sendmsg(waiter, &request.header, MSG_NOSIGNAL) < 0 || read(waiter, &status, 1) != 1) {
+        fputs("gpu-debug: this debug container is ending; attach again to get a new one\n", stderr);
+        return EX_TEMPFAIL;
+    }
+    for (int event; (event = next_event(signals, waiter, -1)) != READABLE;)
+        send_byte(waiter, event);
+    return read(waiter, &status, 1) == 1 ? status : 128 + SIGKILL;
 }
 
 int main(int argc, char **argv)
 {
     if (argc >= 2 && strcmp(argv[1], "agent") == 0)
-        return supervise_agent(argc - 2, argv + 2);
+        return run_agent(argv + 2);
     if (argc == 2 && strcmp(argv[1], "wait") == 0)
         return wait_until_idle(DEFAULT_IDLE_S);
     if (argc == 4 && strcmp(argv[1], "wait") == 0 && strcmp(argv[2], "--idle") == 0) {
         char *end;
         double idle_s = strtod(argv[3], &end);
-        if (*end == '\0' && idle_s > 0)
+        if (*end == '\0' && idle_s > 0 && idle_s < 1e6)
             return wait_until_idle(idle_s);
     }
     return usage();

@@ -1,5 +1,6 @@
 """debug-image/gpu-debug.c, built to run a stand-in agent that does whatever the test's argument says."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -23,9 +24,9 @@ exec(sys.argv[-1])
 
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
-    """Its paths are relative, so that each test has its own lock in its own folder."""
+    """Its paths are relative, so that each test has its own socket in its own folder."""
     program = tmp_path_factory.mktemp("init") / "gpu-debug"
-    paths = ['-DLOCK_PATH="lock"', '-DPYTHON="./python"']
+    paths = ['-DSOCKET_PATH="socket"', '-DPYTHON="./python"']
     run("gcc", "-Os", "-static", "-Wall", "-Wextra", "-Werror", *paths, "-o", program, ROOT / "debug-image/gpu-debug.c")
     return program
 
@@ -48,6 +49,11 @@ def start(program, tmp_path):
 
 
 @pytest.fixture
+def waiter(start):
+    return start("wait", "--idle", "1000")
+
+
+@pytest.fixture
 def adopt_orphans():
     """Stand where the workload would: an orphan becomes our child, and stays in /proc until we reap it."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
@@ -61,20 +67,20 @@ def test_the_waiter_ends_by_itself_when_no_agent_comes(start):
 
 def test_the_waiter_ends_cleanly_on_sigterm(start, tmp_path):
     waiter = start("wait", "--idle", "1000")
-    wait_for((tmp_path / "lock").exists, "the waiter to start")
+    wait_for((tmp_path / "socket").exists, "the waiter to start")
     waiter.terminate()
     assert waiter.wait() == 0
 
 
 def test_the_waiter_stays_until_the_last_agent_has_gone(start):
     first, second = start("agent", HOLD_ON), start("agent", HOLD_ON)
+    waiter = start("wait", "--idle", "0.5")
     assert first.stdout.readline()
     assert second.stdout.readline()
-    waiter = start("wait", "--idle", "0.1")
 
     first.communicate()
     with pytest.raises(subprocess.TimeoutExpired):
-        waiter.wait(1)
+        waiter.wait(1.5)
     second.communicate()
     assert waiter.wait() == 0
 
@@ -87,11 +93,11 @@ def test_an_agent_that_comes_too_late_is_turned_away(start):
     assert "attach again" in complaint
 
 
-@pytest.mark.parametrize("delay_s", [0.19, 0.197, 0.2, 0.203])
+@pytest.mark.parametrize("delay_s", [0.09, 0.097, 0.1, 0.103])
 def test_an_agent_that_races_the_timeout_either_keeps_the_waiter_or_never_runs(start, tmp_path, delay_s):
     waiter = start("wait", "--idle", "0.1")
-    wait_for((tmp_path / "lock").exists, "the waiter to start", interval_s=0.001)
-    time.sleep(delay_s)  # aims at the waiter's first look; a miss still has to pass
+    wait_for((tmp_path / "socket").exists, "the waiter to start", interval_s=0.001)
+    time.sleep(delay_s)  # aims at the end of the wait; a miss still has to pass
     agent = start("agent", HOLD_ON)
 
     if agent.stdout.readline():
@@ -101,6 +107,7 @@ def test_an_agent_that_races_the_timeout_either_keeps_the_waiter_or_never_runs(s
         assert (agent.wait(), waiter.wait()) == (TOO_LATE, 0)
 
 
+@pytest.mark.usefixtures("waiter")
 def test_the_agent_gets_its_arguments_and_streams_and_gives_its_status(start):
     code = "print(sys.argv[1:-1], input()); sys.exit(7)"
     agent = start("agent", "--flag", "two words", code)
@@ -109,10 +116,12 @@ def test_the_agent_gets_its_arguments_and_streams_and_gives_its_status(start):
     assert agent.returncode == 7
 
 
+@pytest.mark.usefixtures("waiter")
 def test_the_agent_is_the_first_oom_victim(start):
     assert start("agent", "print(open('/proc/self/oom_score_adj').read())").communicate()[0].strip() == "1000"
 
 
+@pytest.mark.usefixtures("waiter")
 def test_sigterm_reaches_the_agent(start):
     agent = start("agent", f"signal.signal(signal.SIGTERM, lambda *_: os._exit(9)); {HOLD_ON}")
     agent.stdout.readline()
@@ -120,8 +129,9 @@ def test_sigterm_reaches_the_agent(start):
     assert agent.wait() == 9
 
 
-@pytest.mark.usefixtures("adopt_orphans")
-def test_a_killed_agent_leaves_no_descendant(start):
+@pytest.mark.usefixtures("adopt_orphans", "waiter")
+@pytest.mark.parametrize("victims", ["agent", "caller", "caller agent"])
+def test_no_descendant_outlives_a_killed_agent_or_is_left_to_the_workload(start, victims):
     code = """
 for generation in range(4):
     open("/proc/self/comm", "w").write("a) S 1 (b")
@@ -130,22 +140,26 @@ for generation in range(4):
         signal.pause()
     os.setsid()
 """
-    supervisor = start("agent", code)
-    family = [int(supervisor.stdout.readline()) for _ in range(4)]
+    caller = start("agent", code)
+    family = [int(caller.stdout.readline()) for _ in range(4)]
 
-    os.kill(family[0], signal.SIGKILL)
+    for victim in victims.split():
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(caller.pid if victim == "caller" else family[0], signal.SIGKILL)
 
-    assert supervisor.wait() == 128 + signal.SIGKILL
-    assert [pid for pid in family if Path(f"/proc/{pid}").exists()] == []
+    assert caller.wait() in (128 + signal.SIGKILL, -signal.SIGKILL)
+    wait_for(lambda: not any(Path(f"/proc/{pid}").exists() for pid in family), "them to be reaped", timeout_s=20)
 
 
-@pytest.mark.usefixtures("adopt_orphans")
-def test_the_agent_does_not_outlive_a_killed_supervisor(start):
-    supervisor = start("agent", HOLD_ON)
-    agent = int(supervisor.stdout.readline())
-    supervisor.kill()
-    supervisor.wait()
-    assert os.waitstatus_to_exitcode(os.waitpid(agent, 0)[1]) == -signal.SIGKILL
+@pytest.mark.usefixtures("adopt_orphans", "waiter")
+def test_the_waiter_reaps_the_agent_of_a_killed_supervisor(start):
+    caller = start("agent", f"print(os.getppid()); {HOLD_ON}")
+    supervisor, agent = int(caller.stdout.readline()), int(caller.stdout.readline())
+
+    os.kill(supervisor, signal.SIGKILL)
+
+    assert caller.wait() == 128 + signal.SIGKILL
+    wait_for(lambda: not Path(f"/proc/{agent}").exists(), "the agent to be reaped", timeout_s=20)
 
 
 @pytest.mark.parametrize("arguments", [[], ["sleep"], ["wait", "--idle"], ["wait", "--idle", "5m"], ["wait", "-1"]])
