@@ -12,7 +12,7 @@
 #define STATE_BYTES 524288
 #define STATE_ALIGNMENT 4096
 #define GPU_NAME "Simulated GPU"
-#define MAX_GPUS 8
+#define MAX_GPUS 32
 #define MAX_CLIENTS 128
 #define XID_RING 16
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 MAGIC = b"gpusim state v1\0"
 ALIGNMENT = 4096
-MAX_GPUS = 8
+MAX_GPUS = 32
 THROTTLE_BITS = {
     "idle": 0x1,
     "application-clocks": 0x2,
