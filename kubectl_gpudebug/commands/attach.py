@@ -14,6 +14,8 @@ def attach(
     dry_run: options.DryRun = False,
     fail_on: options.FailOn = None,
     pid: options.Pid = None,
+    layer: options.LayerChoice = options.Layer.driver,
+    max_overhead_pct: options.MaxOverhead = 5.0,
     force: options.Force = False,
     trust_nvml: options.TrustNvml = False,
     allow_single_step: options.AllowSingleStep = False,
@@ -51,6 +53,8 @@ def attach(
         trust_nvml=trust_nvml,
         allow_single_step=allow_single_step,
         attach_method=attach_method.value,
+        layer=layer.value,
+        max_overhead_pct=max_overhead_pct,
     )
     if dry_run:
         print_dry_run(subject, request, output)

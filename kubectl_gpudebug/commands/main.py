@@ -11,6 +11,8 @@ from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.attach import attach
 from kubectl_gpudebug.errors import GpuDebugError
 
+_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "--as", "--as-group")
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -46,8 +48,13 @@ def main() -> None:
 
 
 def _as_kubectl_reads(arguments: list[str]) -> list[str]:
-    """kubectl takes -o=json for -o json."""
-    return [part for word in arguments for part in (word.split("=", 1) if re.match(r"-\w=", word) else [word])]
+    """kubectl takes -o=json for -o json, --dry-run=server, and its own flags before the verb."""
+    words = [part for word in arguments for part in (word.split("=", 1) if re.match(r"-\w=", word) else [word])]
+    words = [re.sub(r"^--dry-run=(client|server)$", "--dry-run", word) for word in words]
+    verb_at = 0
+    while verb_at < len(words) and words[verb_at].partition("=")[0] in _CLUSTER_FLAGS:
+        verb_at += 1 if "=" in words[verb_at] else 2
+    return words[verb_at:] + words[:verb_at]
 
 
 def _report(error: Exception, *, with_traceback: bool) -> None:

@@ -21,6 +21,18 @@ def parse_duration_s(text: str) -> float:
     return duration_s
 
 
+def parse_percent(text: str | float) -> float:
+    number = str(text).removesuffix("%")
+    if not re.fullmatch(_NUMBER, number) or not 0.1 <= float(number) <= 100:
+        raise typer.BadParameter(f"{text!r} is not a percentage from 0.1 to 100")
+    return float(number)
+
+
+class Layer(StrEnum):
+    driver = "driver"
+    runtime = "runtime"
+
+
 class OutputFormat(StrEnum):
     text = auto()
     json = auto()
@@ -70,6 +82,17 @@ AllowSingleStep = Annotated[
     bool, typer.Option("--allow-single-step", help="On arm64, allow probes that single-step. They can crash the job.")
 ]
 Method = Annotated[AttachMethod, typer.Option("--attach-method", help="Attach by uprobe_multi links or perf events.")]
+
+LayerChoice = Annotated[Layer, typer.Option("--layer", help="Count calls in libcuda, which sees all, or in libcudart.")]
+MaxOverhead = Annotated[
+    float,
+    typer.Option(
+        "--max-overhead",
+        parser=parse_percent,
+        metavar="PERCENT",
+        help="Above this share of the busiest thread's time, trace in windows. 100 never pauses.",
+    ),
+]
 
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The namespace. Default: the context's.")

@@ -41,6 +41,8 @@ def report_end(end: TraceEnd | None, remains: str) -> None:
         )
     if end and end.reason == "target-exited":
         say(f"The trace ended because the target exited{detail}")
+        if "OOMKilled" in detail:
+            say("The agent held up to 100 MiB of the pod's memory at the time, so it may have played a part.")
     if remains:
         say(remains)
 

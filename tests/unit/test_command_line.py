@@ -108,5 +108,6 @@ with stopping_on_signals(lambda: print("stop", flush=True)):
     assert (result.returncode, result.stdout) == (-signal.SIGINT, "stop\nstill here\nstop\n")
 
 
-def test_a_short_flag_takes_its_value_after_an_equals_sign():
-    assert "no kubeconfig" in run("attach", "pod", "-o=json").stderr
+@pytest.mark.parametrize("arguments", ["attach pod -o=json", "-n ml --as=me attach pod", "attach pod --dry-run=server"])
+def test_flags_are_taken_as_kubectl_takes_them(arguments):
+    assert "no kubeconfig" in run(*arguments.split()).stderr
