@@ -13,10 +13,11 @@ endif
 endif
 BED = $(AS_ROOT) $(BIN)/python -m tests.bed
 
-.PHONY: help demo test lint format bench screenshots cluster-up cluster-image cluster-shell cluster-down clean
+.PHONY: help demo test lint format bench test-torch test-vm gpu-check-pack gpu-check
+.PHONY: screenshots cluster-up cluster-image cluster-shell cluster-down clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: $(VENV) ## Attach to a simulated training pod in a throwaway cluster (Linux, root)
 	@$(BED) demo
@@ -38,6 +39,18 @@ format: $(VENV) ## Format the code and sort its imports
 bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
 	@$(BED) prepare-bench
 	$(AS_ROOT) $(BIN)/python -m tests.bench
+
+test-torch: $(VENV) ## Trace real PyTorch over the simulator (installs 5 GB; Linux, root)
+	$(AS_ROOT) $(BIN)/python -m tests.torch
+
+test-vm: $(VENV) ## Run the probe and guard tests on Debian's 6.1 kernel with cgroup v2, under QEMU
+	$(AS_ROOT) $(BIN)/python -m tests.vm
+
+gpu-check-pack: $(VENV) ## Pack what gpu-check needs, for a machine with no network
+	$(AS_ROOT) $(BIN)/python -m tests.gpucheck.pack
+
+gpu-check: ## On a real GPU with PyTorch: check every assumption that only hardware can confirm
+	$(PYTHON) -m tests.gpucheck
 
 screenshots: $(VENV) ## Redraw the screenshots in the docs
 	$(BIN)/python -m tests.screenshots

@@ -53,6 +53,7 @@ def assert_copies_match(summary, own):
     }
 
 
+@pytest.mark.every_function
 def test_every_driver_function_counts_once_with_its_bytes_and_direction(node):
     symbols = callable_symbols("driver", build() / "driver/libcuda.so.1")
     with Workload(node) as workload:
@@ -65,6 +66,7 @@ def test_every_driver_function_counts_once_with_its_bytes_and_direction(node):
     assert_copies_match(trace.summary, own["copies"])
 
 
+@pytest.mark.every_function
 def test_every_runtime_function_counts_once_in_the_runtime_layer(node):
     symbols = callable_symbols("runtime", build() / "lib/libcudart.so.13")
     with Workload(node, load=["runtime"]) as workload:
@@ -88,6 +90,7 @@ def test_runtime_calls_count_in_the_driver_alone_by_default(node):
     assert trace.calls["cuLaunchKernel"] == 40
 
 
+@pytest.mark.every_function
 def test_collectives_count_with_their_sizes(node):
     symbols = callable_symbols("nccl", build() / "lib/libnccl.so.2", ["collective"])
     with Workload(node, load=["driver", "nccl"]) as workload:
@@ -187,6 +190,7 @@ def test_the_real_driver_gives_its_arguments_and_errors(version, method):
     assert [(copy.direction, copy.bytes, copy.failed_bytes) for copy in trace.summary.copies] == [("DtoH", 0, 192)]
 
 
+@pytest.mark.every_function
 @pytest.mark.parametrize("version", [11, 12, 13])
 def test_the_real_runtime_is_traced_when_no_driver_is_mapped(version, tmp_path):
     library = min(nvidia.real_runtime(version).glob(f"libcudart.so.{version}*"))
