@@ -12,7 +12,7 @@
 #define CALLS_PER_CLOCK_READ 64
 
 static const char usage[] =
-    "usage: launch-loop [--library PATH] [--threads N] [--count N | --seconds S] [--rate CALLS_PER_S | --work STEPS]\n"
+    "usage: launch-loop [--library PATH] [--threads N] [--count N | --seconds S] [--rate CALLS_PER_S]\n"
     "                   [--kernel NAME] [--kernel-ns NS]\n";
 
 struct thread {
@@ -22,7 +22,7 @@ struct thread {
 
 static __typeof__(&cuLaunchKernel) launch_kernel;
 static CUfunction function;
-static uint64_t count = 100000, duration_ns, work_steps, kernel_ns;
+static uint64_t count = 100000, duration_ns, work_ns, kernel_ns;
 
 static uint64_t thread_cpu_ns(void) {
     struct timespec now;
@@ -30,23 +30,11 @@ static uint64_t thread_cpu_ns(void) {
     return now.tv_sec * SECOND_NS + now.tv_nsec;
 }
 
-/* A fixed amount of work rather than a wait for the clock, so that a probe's cost shows as a slowdown. */
-__attribute__((noinline)) static void work(uint64_t steps) {
-    for (uint64_t value = 1; steps--;) {
-        value = value * value + 1;
-        __asm__ volatile("" : "+r"(value));
+/* Timed from each call's return, so that a probe's cost shows as a slowdown. A fixed number of steps would not do: a
+ * virtual machine's speed drifts by more than the slowdowns to be measured. */
+static void work(void) {
+    for (uint64_t end_ns = work_ns ? now_ns() + work_ns : 0; end_ns && now_ns() < end_ns;) {
     }
-}
-
-static uint64_t steps_for_rate(double calls_per_s) {
-    const uint64_t steps = 2000000;
-    uint64_t best_ns = UINT64_MAX;
-    for (int attempt = 0; attempt < 10; attempt++) {
-        uint64_t start_ns = thread_cpu_ns();
-        work(steps);
-        best_ns = min_u64(best_ns, thread_cpu_ns() - start_ns);
-    }
-    return SECOND_NS / calls_per_s * steps / best_ns;
 }
 
 static void *run_round(void *result) {
@@ -54,7 +42,7 @@ static void *run_round(void *result) {
     uint64_t calls = 0, errors = 0, start_ns = now_ns(), start_cpu_ns = thread_cpu_ns();
     for (; duration_ns ? calls % CALLS_PER_CLOCK_READ || now_ns() < start_ns + duration_ns : calls < count; calls++) {
         errors += launch_kernel(function, 4, 3, 2, 32, 2, 1, 0, NULL, parameters, NULL) != CUDA_SUCCESS;
-        work(work_steps);
+        work();
     }
     struct thread *thread = result;
     thread->cpu_ns = thread_cpu_ns() - start_cpu_ns;
@@ -91,17 +79,15 @@ static void report_round(int thread_count) {
         total.cpu_ns += threads[i].cpu_ns;
         total.wall_ns += threads[i].wall_ns;
     }
-    printf("{\"calls\": %lu, \"errors\": %lu, \"cpu_ns_per_call\": %.1f, \"wall_ns_per_call\": %.1f, "
-           "\"work_steps\": %lu}\n",
-           total.calls, total.errors, (double)total.cpu_ns / total.calls, (double)total.wall_ns / total.calls,
-           work_steps);
+    printf("{\"calls\": %lu, \"errors\": %lu, \"cpu_ns_per_call\": %.1f, \"wall_ns_per_call\": %.1f}\n",
+           total.calls, total.errors, (double)total.cpu_ns / total.calls, (double)total.wall_ns / total.calls);
 }
 
 int main(int argc, char **argv) {
     static const struct option options[] = {
         {"library", 1, 0, 'l'}, {"threads", 1, 0, 't'}, {"count", 1, 0, 'c'},  {"seconds", 1, 0, 's'}, {"rate", 1, 0,
                                                                                                         'r'},
-        {"work", 1, 0, 'w'},    {"kernel", 1, 0, 'k'},  {"kernel-ns", 1, 0, 'n'}, {0}};
+        {"kernel", 1, 0, 'k'},  {"kernel-ns", 1, 0, 'n'}, {0}};
     const char *library = "libcuda.so.1", *kernel = "_Z11loop_kernelPf";
     int thread_count = 1;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -110,8 +96,7 @@ int main(int argc, char **argv) {
         case 't': thread_count = atoi(optarg); break;
         case 'c': count = atoll(optarg); break;
         case 's': duration_ns = atof(optarg) * SECOND_NS; break;
-        case 'r': work_steps = atof(optarg) > 0 ? steps_for_rate(atof(optarg)) : 0; break;
-        case 'w': work_steps = atoll(optarg); break;
+        case 'r': work_ns = atof(optarg) > 0 ? SECOND_NS / atof(optarg) : 0; break;
         case 'k': kernel = optarg; break;
         case 'n': kernel_ns = atoll(optarg); break;
         default: return fputs(usage, stderr), 2;
