@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = ("startup", "detach")
+GROUPS = ("startup", "detach", "newcomer", "launch_cost", "slowdown")
 
 
 def main():
