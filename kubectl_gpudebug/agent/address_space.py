@@ -72,7 +72,8 @@ class AddressSpace:
         """The first executable mapping of each file."""
         seen = set()
         for mapping in (_parse(line) for line in self._lines if b" r-xp " in line):
-            if mapping.inode and (mapping.inode, mapping.path) not in seen:
+            # The quick test above also passes a path with those letters in it.
+            if mapping.permissions == "r-xp" and mapping.inode and (mapping.inode, mapping.path) not in seen:
                 seen.add((mapping.inode, mapping.path))
                 yield mapping
 

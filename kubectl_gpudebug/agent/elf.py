@@ -167,7 +167,11 @@ class ElfFile:
         if at >= strings.size_bytes:
             return ""
         text, ended, _ = self.read(strings.offset + at, min(_MAX_NAME_BYTES, strings.size_bytes - at)).partition(b"\0")
-        return text.decode(errors="replace") if ended else ""
+        try:
+            name = text.decode()
+        except UnicodeDecodeError:
+            return ""
+        return name if ended and name.isprintable() else ""
 
     def _find_strings(self, strings: Section, prefix: str, names: Collection[str]) -> dict[int, str]:
         # The linker lets one string end another, so a name may start anywhere.
