@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Iterable
 
 from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
-from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH
+from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
 
 _MOST_LISTED = 8
 _FAMILY = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
 
 LASTING = frozenset(
-    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed"}
+    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed", "crowd"}
 )
 """These taint the totals so far, so they stay after their cause has gone."""
 
@@ -35,16 +35,30 @@ def _pids(processes: Iterable[TracedProcess]) -> str:
     return "PID " + _listed(str(process.status.own_pid) for process in processes)
 
 
-def blind_spots(rig: Rig, processes: Collection[TracedProcess], any_traced: bool) -> dict[str, str]:
+def blind_spots(
+    rig: Rig, processes: Collection[TracedProcess], *, any_traced: bool, stripped: Collection[str], crowded: bool
+) -> dict[str, str]:
+    """`stripped` are files whose calls no probe sees. `crowded`: a CUDA process has had to go without probes."""
     spots = {}
     if any_traced:
         spots["in-flight"] = "A call that began before the probes were attached is not counted."
-    else:
+    elif not stripped:
         spots["no-cuda"] = "No process has loaded CUDA yet. One that does is traced within a second."
+    if stripped:
+        remedy = "without --layer runtime" if rig.request.layer == "runtime" else "once the process has loaded it"
+        spots["stripped"] = (
+            f"Calls from {_listed(stripped)}: the CUDA runtime is linked in and its symbols are stripped. "
+            f"Those that reach the driver are counted there, {remedy}."
+        )
+    if crowded:
+        spots["crowd"] = f"Some processes were not traced: the probes follow {MAX_PROCESSES - 1} at a time."
     if any("graph" in process.seen_operations for process in processes):
         spots["graphs"] = "The kernels and copies inside a CUDA graph: a graph launch counts as one call."
     if any("capture" in process.seen_operations for process in processes):
-        spots["capture"] = "Work captured on a stream that joined a capture through an event counts as run."
+        spots["capture"] = (
+            "Captured work counts as run if its stream joined the capture through an event, "
+            "or if the capture began while the probes were detached."
+        )
     if any(process.seen_flags & FLAG_UNSIZED for process in processes):
         spots["unsized"] = (
             f"The size of 3D copies of CUDA arrays, and of a batch's copies beyond the first {MAX_BATCH}."

@@ -86,7 +86,8 @@ class TracedProcess:
 
     def steer(self, now_ns: int, *, names_wanted: bool) -> None:
         """Call it many times a second: it accounts for the cost so far, and opens or closes a window."""
-        cost_ns, self._cost_ns = self.state.cost_ns - self._cost_ns, self.state.cost_ns
+        cost_ns = self.state.cost_ns - self._cost_ns
+        self._cost_ns += cost_ns
         self._governor.spend(cost_ns * self._busiest_share / 1e9, now_ns / 1e9)
         self._shadow.advance(now_ns / 1e9, calls_seen=cost_ns > 0, names_wanted=names_wanted)
         wanted = self._governor.tracing, self._governor.tracing and self._shadow.watching

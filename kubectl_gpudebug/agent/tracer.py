@@ -12,8 +12,10 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
 from kubectl_gpudebug.agent.names.namer import Namer
 from kubectl_gpudebug.agent.probes import calibration, layout, links, policy, syscalls
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
+from kubectl_gpudebug.agent.probes.plan import plan
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
+from kubectl_gpudebug.agent.stripped import StrippedRuntimes
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
@@ -47,6 +49,8 @@ class Tracer:
         self._finder = LibraryFinder()
         self._namer = Namer(emit)
         self._libraries: dict[Incarnation, tuple[int, MappedLibraries]] = {}  # with the code size that they match
+        self._stripped_runtimes = StrippedRuntimes()
+        self._stripped: dict[Incarnation, tuple[str, ...]] = {}
         self._traced: dict[Incarnation, TracedProcess] = {}
         self._exited: list[TracedProcess] = []  # until their last totals are read
         self._planned: dict[TracedProcess, object] = {}
@@ -56,7 +60,7 @@ class Tracer:
         self._details = TallyReader(rig.program.details, evict=True)
         self._threads = ThreadReader(rig.program.threads)
         self._spots: dict[str, str] = {}
-        self._any_traced = False
+        self._any_traced = self._crowded = False
 
     @property
     def pids(self) -> list[int]:
@@ -67,6 +71,7 @@ class Tracer:
         present = {status.incarnation: status for status in statuses}
         for incarnation in self._libraries.keys() - present.keys():
             self._libraries.pop(incarnation)[1].close()
+            del self._stripped[incarnation]
             if process := self._traced.pop(incarnation, None):
                 self._release([process])
                 self._exited.append(process)
@@ -113,7 +118,13 @@ class Tracer:
         return interval
 
     def report_blind_spots(self) -> None:
-        spots = blind_spots.blind_spots(self._rig, [*self._traced.values(), *self._exited], self._any_traced)
+        spots = blind_spots.blind_spots(
+            self._rig,
+            [*self._traced.values(), *self._exited],
+            any_traced=self._any_traced,
+            stripped=[name for names in self._stripped.values() for name in names],
+            crowded=self._crowded,
+        )
         spots = {key: text for key, text in self._spots.items() if key in blind_spots.LASTING} | spots
         for key in self._spots.keys() - spots.keys():
             self._emit(BlindSpot(key, ""))
@@ -141,6 +152,9 @@ class Tracer:
         if code_kb != status.code_kb:
             libraries.refresh()
             self._libraries[status.incarnation] = status.code_kb, libraries
+            in_driver = plan(libraries, self._rig.request.layer, bypassing=(), ration=None).layer == "driver"
+            self._stripped[status.incarnation] = () if in_driver else self._stripped_runtimes.mapped_by(status.pid)
+        self._crowded |= process is None and bool(libraries) and not self._free_slots
         if process is None and libraries and self._free_slots:
             try:
                 process = TracedProcess(self._rig, self._free_slots[0], next(self._ids), status, libraries)

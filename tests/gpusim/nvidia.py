@@ -18,6 +18,20 @@ RUNTIME_WHEELS = {
     12: "nvidia-cuda-runtime-cu12==12.9.79",
     13: "nvidia-cuda-runtime==13.0.96",
 }
+COMPILER_WHEELS = (
+    "nvidia-cuda-nvcc==13.0.88",
+    "nvidia-nvvm==13.0.88",
+    "nvidia-cuda-crt==13.0.88",
+    "nvidia-cuda-cccl==13.0.85",
+    RUNTIME_WHEELS[13],
+)
+# How nvcc links each build of steps.cu. The wheel lacks the libcudart.so link that `-cudart=shared` looks for.
+NVCC_LINKINGS = {
+    "static": ("-cudart=static",),
+    "stripped": ("-cudart=static", "-Xlinker=-s"),
+    "shared": ("-cudart=none", "-l:libcudart.so.13"),
+    "shared-stripped": ("-cudart=none", "-l:libcudart.so.13", "-Xlinker=-s"),
+}
 # Version, build and SHA-256 of conda-forge's cuda-compat-impl for linux-64.
 DRIVER_PACKAGES = {
     "595": ("595.45.04", "h676940d_0", "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549"),
@@ -71,6 +85,33 @@ def real_driver(branch: str) -> Path:
         return directory
 
     return _cached(f"driver-{version}", fetch)
+
+
+def compiler() -> Path:
+    """A toolkit with bin/nvcc, which needs g++ and no GPU."""
+
+    def fetch(scratch: Path) -> Path:
+        _pip_install(scratch, "--no-deps", *COMPILER_WHEELS)
+        return next(scratch.rglob("bin/nvcc")).parents[1]
+
+    return _cached(f"nvcc-{COMPILER_WHEELS[0].split('==')[1]}", fetch)
+
+
+def nvcc_programs() -> Path:
+    """A directory with steps.cu built in each of NVCC_LINKINGS. The shared ones need `real_runtime(13)`."""
+    source = Path(__file__).with_name("steps.cu")
+
+    def fetch(scratch: Path) -> Path:
+        toolkit, directory, compiled = compiler(), scratch / "programs", scratch / "steps.o"
+        directory.mkdir()
+        nvcc = toolkit / "bin" / "nvcc", "-allow-unsupported-compiler"
+        _run(*nvcc, "-O2", "-c", source, "-o", compiled)
+        for name, flags in NVCC_LINKINGS.items():
+            _run(*nvcc, compiled, f"-L{toolkit / 'lib'}", *flags, "-o", directory / name)
+        return directory
+
+    digest = hashlib.sha256(repr((COMPILER_WHEELS, NVCC_LINKINGS)).encode() + source.read_bytes()).hexdigest()
+    return _cached(f"nvcc-programs-{digest[:12]}", fetch)
 
 
 def _cached(name: str, fetch: Callable[[Path], Path]) -> Path:
