@@ -17,6 +17,11 @@ LASTING = frozenset(
 """These taint the totals so far, so they stay after their cause has gone."""
 
 
+def left_behind(process: TracedProcess) -> set[str]:
+    """What lasts too once this process has exited, since its calls stay in the totals."""
+    return {"runtime-layer"} if process.plan.layer == "runtime" and process.seen_operations else set()
+
+
 def _listed(names: Iterable[str]) -> str:
     ordered = sorted(set(names))
     more = len(ordered) - _MOST_LISTED

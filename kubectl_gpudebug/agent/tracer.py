@@ -60,6 +60,7 @@ class Tracer:
         self._details = TallyReader(rig.program.details, evict=True)
         self._threads = ThreadReader(rig.program.threads)
         self._spots: dict[str, str] = {}
+        self._lasting = blind_spots.LASTING
         self._any_traced = self._crowded = False
 
     @property
@@ -125,7 +126,7 @@ class Tracer:
             stripped=[name for names in self._stripped.values() for name in names],
             crowded=self._crowded,
         )
-        spots = {key: text for key, text in self._spots.items() if key in blind_spots.LASTING} | spots
+        spots = {key: text for key, text in self._spots.items() if key in self._lasting} | spots
         for key in self._spots.keys() - spots.keys():
             self._emit(BlindSpot(key, ""))
         for key, text in spots.items():
@@ -194,6 +195,7 @@ class Tracer:
         self._threads.forget_ended({process.slot: process.status.pid for process in self._traced.values()})
         for process in self._exited:
             self._planned.pop(process, None)
+            self._lasting |= blind_spots.left_behind(process)
             self._namer.forget(process.id)
             self._emit(ProcessExit(process.id, now_ns))
         self._exited.clear()
