@@ -19,7 +19,7 @@ struct module {
 struct handle {
     uint64_t magic;
     const struct module *module;
-    struct kernel *kernel;
+    uintptr_t kernel; /* the address, XORed with `disguise` */
     uint64_t attributes[4];
     const char *name;
 };
@@ -38,8 +38,18 @@ struct CUgraphExec_st {
 static struct kernel *kernels;
 static void *kernels_by_name;
 static uint64_t default_duration_ns;
+static bool name_in_handle;
+static uintptr_t disguise;
 
-__attribute__((constructor)) static void set_up(void) { default_duration_ns = env_number("GPUSIM_KERNEL_NS", 0); }
+/* With GPUSIM_NAMES=nested a name is two pointers away from its handle, and with "hidden" no pointer leads to it. */
+__attribute__((constructor)) static void set_up(void) {
+    const char *names = getenv("GPUSIM_NAMES") ?: "";
+    disguise = strcmp(names, "hidden") ? 0 : UINTPTR_MAX;
+    name_in_handle = !disguise && strcmp(names, "nested");
+    default_duration_ns = env_number("GPUSIM_KERNEL_NS", 0);
+}
+
+static struct kernel *kernel_of(const struct handle *handle) { return (struct kernel *)(handle->kernel ^ disguise); }
 
 static void *load(const void *image) {
     static struct module timed = {true}, untimed = {false};
@@ -52,7 +62,8 @@ static int compare_names(const void *a, const void *b) {
 
 static struct handle *new_handle(const struct module *module, struct kernel *kernel) {
     struct handle *handle = malloc(sizeof *handle);
-    *handle = (struct handle){.magic = HANDLE_MAGIC, .module = module, .kernel = kernel, .name = kernel->name};
+    *handle = (struct handle){.magic = HANDLE_MAGIC, .module = module, .kernel = (uintptr_t)kernel ^ disguise,
+                              .name = name_in_handle ? kernel->name : NULL};
     return handle;
 }
 
@@ -86,7 +97,7 @@ static CUresult launch(struct call *call, const CUlaunchConfig *config, CUfuncti
         uint64_t duration_ns = handle->module->timed && parameters ? *(uint64_t *)parameters[0] : default_duration_ns;
         enqueue(call, stream_of(call, config->hStream), (struct work){.is_kernel = true, .duration_ns = duration_ns});
     }
-    if (!call->captured) ADD(handle->kernel->launches, 1);
+    if (!call->captured) ADD(kernel_of(handle)->launches, 1);
     return result;
 }
 
@@ -147,4 +158,5 @@ ENTRY(cuModuleGetFunction, (CUfunction *function, CUmodule module, const char *n
 ENTRY(cuLibraryGetKernel, (CUkernel *kernel, CUlibrary module, const char *name),
       NAMED(ANSWER(kernel, (CUkernel)look_up(module, name)->as_kernel)))
 ENTRY(cuKernelGetFunction, (CUfunction *function, CUkernel kernel),
-      checked(kernel) ? ANSWER(function, (CUfunction)checked(kernel)->kernel->as_function) : CUDA_ERROR_INVALID_HANDLE)
+      checked(kernel) ? ANSWER(function, (CUfunction)kernel_of(checked(kernel))->as_function)
+                      : CUDA_ERROR_INVALID_HANDLE)

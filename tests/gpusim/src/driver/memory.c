@@ -68,6 +68,12 @@ enum place place_of(CUdeviceptr address, int *device) {
     return place;
 }
 
+static CUresult describe(void *answer, CUpointer_attribute attribute, CUdeviceptr address) {
+    enum place place = place_of(address, NULL);
+    if (attribute != CU_POINTER_ATTRIBUTE_MEMORY_TYPE || place == PAGEABLE) return CUDA_ERROR_INVALID_VALUE;
+    return ANSWER((CUmemorytype *)answer, place == DEVICE ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST);
+}
+
 static CUresult allocate(struct call *call, enum kind kind, void *result, uint64_t size_bytes) {
     if (!result || !size_bytes) return CUDA_ERROR_INVALID_VALUE;
     CUdeviceptr start = 0;
@@ -142,3 +148,5 @@ ENTRY(cuMemHostRegister_v2, (void *start, size_t size, unsigned flags), register
 ENTRY(cuMemHostUnregister, (void *start), release(HOST_REGISTERED, (CUdeviceptr)start))
 
 ENTRY(cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes), report_memory(free_bytes, total_bytes))
+ENTRY(cuPointerGetAttribute, (void *answer, CUpointer_attribute attribute, CUdeviceptr address),
+      describe(answer, attribute, address))

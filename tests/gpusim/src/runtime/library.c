@@ -43,6 +43,7 @@ void library_failed(int error) { last_error = error; }
 
 EXPORT cudaError_t cudaPeekAtLastError(void) { return last_error; }
 EXPORT const char *cudaGetErrorString(cudaError_t error) { return error ? "simulated error" : "no error"; }
+EXPORT const char *cudaGetErrorName(cudaError_t error) { return error ? "cudaErrorSimulated" : "cudaSuccess"; }
 EXPORT cudaError_t cudaGetLastError(void) { return __atomic_exchange_n(&last_error, cudaSuccess, __ATOMIC_RELAXED); }
 
 CUcontext context_of(int device) {
@@ -80,6 +81,8 @@ ENTRY(cudaEventCreate, (cudaEvent_t *event), DRIVER(cuEventCreate)(event, 0))
 ENTRY(cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned flags), DRIVER(cuEventCreate)(event, flags))
 ENTRY(cudaEventDestroy, (cudaEvent_t event), DRIVER(cuEventDestroy_v2)(event))
 TWINS(cudaEventRecord, _ptsz, (cudaEvent_t event, cudaStream_t stream), DRIVER(cuEventRecord)(event, stream))
+TWINS(cudaEventRecordWithFlags, _ptsz, (cudaEvent_t event, cudaStream_t stream, unsigned flags),
+      DRIVER(cuEventRecord)(event, stream))
 ENTRY(cudaEventQuery, (cudaEvent_t event), DRIVER(cuEventQuery)(event))
 ENTRY(cudaEventSynchronize, (cudaEvent_t event), DRIVER(cuEventSynchronize)(event))
 
@@ -93,6 +96,11 @@ TWINS(cudaStreamBeginCaptureToGraph, _ptsz,
 TWINS(cudaStreamEndCapture, _ptsz, (cudaStream_t stream, cudaGraph_t *graph), DRIVER(cuStreamEndCapture)(stream, graph))
 TWINS(cudaStreamIsCapturing, _ptsz, (cudaStream_t stream, enum cudaStreamCaptureStatus *capture),
       DRIVER(cuStreamIsCapturing)(stream, (void *)capture))
+ENTRY(cudaThreadExchangeStreamCaptureMode, (enum cudaStreamCaptureMode *mode), 0)
+TWINS(cudaStreamGetCaptureInfo, _ptsz,
+      (cudaStream_t stream, enum cudaStreamCaptureStatus *capture, unsigned long long *id, cudaGraph_t *graph,
+       const cudaGraphNode_t **after, const cudaGraphEdgeData **edges, size_t *count),
+      ((void)ANSWER(id, (uintptr_t)stream), DRIVER(cuStreamIsCapturing)(stream, (void *)capture)))
 ENTRY(cudaGraphCreate, (cudaGraph_t *graph, unsigned flags), DRIVER(cuGraphCreate)(graph, flags))
 ENTRY(cudaGraphInstantiate, (cudaGraphExec_t *executable, cudaGraph_t graph, unsigned long long flags),
       DRIVER(cuGraphInstantiateWithFlags)(executable, graph, flags))
