@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kubectl_gpudebug.agent.address_space import AddressSpace
+from kubectl_gpudebug.agent.names import nvcc_lambdas
 
 _TIME_LIMIT_S = 10.0
 _ATTEMPTS = 4
+_MAX_NAME_CHARACTERS = 8192
 _CHILD = str(Path(__file__).with_name("demangle_child.py"))
 
 
@@ -20,8 +22,11 @@ def demangle(symbols: Iterable[str]) -> dict[str, str]:
     for _ in range(_ATTEMPTS):
         if not waiting:
             break
-        answers = _ask(waiting)
-        names.update((symbol, name) for symbol, name in zip(waiting, answers, strict=False) if name)
+        asked = [nvcc_lambdas.to_standard(symbol) for symbol in waiting]
+        answers = _ask(asked)
+        for symbol, standard, name in zip(waiting, asked, answers, strict=False):
+            if name:
+                names[symbol] = (name if standard == symbol else nvcc_lambdas.tidy(name))[:_MAX_NAME_CHARACTERS]
         waiting = waiting[len(answers) + 1 :]  # past the one that it died on
     return names
 

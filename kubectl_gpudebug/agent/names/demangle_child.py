@@ -6,7 +6,7 @@ import resource
 import sys
 from collections.abc import Callable
 
-_MAX_NAME_BYTES = 8192
+_MAX_NAME_BYTES = 1 << 16
 _LONGEST_FOR_GNU = 1024
 _MEMORY_BYTES = 32 << 20
 _NOBODY = 65534
