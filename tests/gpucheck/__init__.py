@@ -1,0 +1,1 @@
+"""`make gpu-check`: holds the assumptions in docs/limits.md against a real GPU."""
