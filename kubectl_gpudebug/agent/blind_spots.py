@@ -57,6 +57,8 @@ def blind_spots(
         )
     if crowded:
         spots["crowd"] = f"Some processes were not traced: the probes follow {MAX_PROCESSES - 1} at a time."
+    if many := [process for process in processes if process.libraries.too_many]:
+        spots["libraries"] = f"{_pids(many)}: only some of the many copies of the CUDA runtime are watched."
     if any("graph" in process.seen_operations for process in processes):
         spots["graphs"] = "The kernels and copies inside a CUDA graph: a graph launch counts as one call."
     if any("capture" in process.seen_operations for process in processes):

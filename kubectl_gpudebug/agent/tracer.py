@@ -25,6 +25,9 @@ from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
 
 Incarnation = tuple[int, ...]
 
+_READING_S = 0.25
+"""The CPU time that a scan may spend on the target's files, so that hostile ones cannot hold up the guard."""
+
 
 def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus]) -> Rig:
     method: Literal["multi", "perf"] = "perf"
@@ -76,8 +79,9 @@ class Tracer:
             if process := self._traced.pop(incarnation, None):
                 self._release([process])
                 self._exited.append(process)
+        until_s = time.thread_time() + _READING_S
         for status in statuses:
-            self._examine(status)
+            self._examine(status, lambda: time.thread_time() < until_s)
         processes = list(self._traced.values())
         rationed = self._rig.program.method == "perf"
         shares = policy.perf_shares([process.active for process in processes])
@@ -144,17 +148,18 @@ class Tracer:
     def finish_naming(self) -> None:
         self._namer.close()
 
-    def _examine(self, status: ProcessStatus) -> None:
+    def _examine(self, status: ProcessStatus, has_time: Callable[[], bool]) -> None:
         code_kb, libraries = self._libraries.get(status.incarnation) or (-1, MappedLibraries(self._finder, status.pid))
         process = self._traced.get(status.incarnation)
         if process:
             process.status = status
         before = tuple(libraries)
         if code_kb != status.code_kb:
-            libraries.refresh()
-            self._libraries[status.incarnation] = status.code_kb, libraries
+            complete = libraries.refresh(has_time)
             in_driver = plan(libraries, self._rig.request.layer, bypassing=(), ration=None).layer == "driver"
-            self._stripped[status.incarnation] = () if in_driver else self._stripped_runtimes.mapped_by(status.pid)
+            stripped = () if in_driver else self._stripped_runtimes.mapped_by(status.pid, has_time)
+            self._stripped[status.incarnation] = stripped or ()
+            self._libraries[status.incarnation] = status.code_kb if complete and stripped is not None else -1, libraries
         self._crowded |= process is None and bool(libraries) and not self._free_slots
         if process is None and libraries and self._free_slots:
             try:

@@ -1,10 +1,13 @@
 """What the probes miss is said, and stays said for as long as it taints the totals."""
 
+import shutil
 import sys
 
 import pytest
 
+from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
 from kubectl_gpudebug.records.trace import Process, ProcessExit
+from tests.gpusim.build import build
 from tests.gpusim.node import install_driver
 from tests.gpusim.workload import Workload
 from tests.probes.tracing import Trace
@@ -57,3 +60,27 @@ def test_a_capture_that_began_before_the_attach_is_owned_up_to(node):
             workload.call("cuStreamEndCapture")
 
     assert trace.blind_spot("the capture began while the probes were detached")
+
+
+def test_many_runtimes_do_not_crowd_out_the_driver(node, tmp_path):
+    with Workload(node) as workload:
+        for copy in range(20):
+            workload.load(
+                "runtime", shutil.copy(next(build().glob("lib/libcudart.so*")), tmp_path / f"libcudart-{copy}.so")
+            )
+        with Trace(workload.pid) as trace:
+            workload.call("cuLaunchKernel", 9)
+
+    assert trace.calls == {"cuLaunchKernel": 9}
+    assert trace.blind_spot("only some of the many copies of the CUDA runtime")
+
+
+def test_reading_a_processes_files_stops_when_time_is_up_and_goes_on_later(node):
+    with Workload(node, load=["driver", "runtime"]) as workload:
+        libraries = MappedLibraries(LibraryFinder(), workload.pid)
+        time_left = iter([True])
+        assert not libraries.refresh(lambda: next(time_left, False))
+        assert [library.layer for library in libraries] == ["driver"]
+        assert libraries.refresh()
+        assert [library.layer for library in libraries] == ["driver", "runtime"]
+        libraries.close()

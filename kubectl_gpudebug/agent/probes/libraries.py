@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.address_space import AddressSpace, Mapping
@@ -21,6 +21,7 @@ _SYMBOLS = frozenset(
 )
 _MAX_FILES = 4096
 _MAX_LIBRARIES = 16
+_FIRST_LAYERS = ("cuda", "nccl", "cudart")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,7 @@ class MappedLibraries:
         self._finder = finder
         self._pid = pid
         self._by_file: dict[tuple[int, str], list[Library]] = {}
+        self.too_many = False
 
     def __iter__(self) -> Iterator[Library]:
         return (library for libraries in self._by_file.values() for library in libraries)
@@ -108,18 +110,36 @@ class MappedLibraries:
     def __bool__(self) -> bool:
         return any(self._by_file.values())
 
-    def refresh(self) -> None:
+    def refresh(self, has_time: Callable[[], bool] = lambda: True) -> bool:
+        """False if time ran out first. The next call goes on from there."""
         before, self._by_file = self._by_file, {}
-        count = 0
-        for mapping in AddressSpace(self._pid).code_files():
-            key = mapping.inode, mapping.file_name
-            if key not in self._by_file and count < _MAX_LIBRARIES and len(self._by_file) < _MAX_FILES:
-                self._by_file[key] = before.pop(key) if key in before else list(self._finder.open(self._pid, mapping))
-                count += len(self._by_file[key])
+        mappings = {(each.inode, each.file_name): each for each in AddressSpace(self._pid).code_files()}
+        count, complete, self.too_many = 0, True, False
+        for key in sorted(mappings, key=lambda key: _urgency(key[1]))[:_MAX_FILES]:
+            if key in before:
+                libraries = before.pop(key)
+            elif has_time():
+                libraries = list(self._finder.open(self._pid, mappings[key]))
+            else:
+                complete = False
+                continue
+            self._by_file[key] = libraries
+            count += len(libraries)
+            if count > _MAX_LIBRARIES:
+                _close({key: self._by_file.pop(key)})
+                self.too_many = True
+                break
         _close(before)
+        return complete
 
     def close(self) -> None:
         _close(self._by_file)
+
+
+def _urgency(file_name: str) -> int:
+    """The driver comes first, so that no number of runtimes can crowd it out."""
+    named = _FILE_NAME.match(file_name)
+    return _FIRST_LAYERS.index(named[1]) if named else len(_FIRST_LAYERS)
 
 
 def _close(by_file: dict[tuple[int, str], list[Library]]) -> None:

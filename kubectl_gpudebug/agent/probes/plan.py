@@ -45,5 +45,7 @@ def plan(libraries: Iterable[Library], asked: Layer, bypassing: Collection[Api],
     counted.sort(key=rank)
     kept = [place for place in counted[:ration] if place[1].symbol in _RANKS]
     shadows = [place for place in shadows if place[1].symbol == "cudaLaunchKernel" and ration > _RATIONED_SHADOWS]
+    superseded = {site.symbol.removesuffix("_v2") for _, site in kept}
     left_out = frozenset(site.symbol for _, site in counted[len(kept) :] if site.function.operation != "other")
+    left_out -= superseded
     return Plan(tuple(kept), tuple(shadows[:_RATIONED_SHADOWS]), left_out, layer)
