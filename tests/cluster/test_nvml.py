@@ -7,14 +7,13 @@ from tests.bed.pods import SLEEP
 from tests.gpusim.node import gpu_uuids
 
 
-def attach_until(pod, awaited, *flags):
-    """The summary of a trace that ran until a line of the `awaited` type said something about NVML."""
+def attach_until(pod, awaited, *flags, times=1):
+    """The summary of a trace that ran until lines of the `awaited` type had said something about NVML."""
     with pod.namespace.start_plugin("attach", pod.name, "--duration", "60s", "-o", "ndjson", *flags) as plugin:
-        lines, stopping = [], False
+        lines = []
         for line in map(json.loads, plugin.stdout):
             lines = [*lines[-10:], line]
-            if not stopping and line["type"] == awaited and line.get("key", "nvml") == "nvml":
-                stopping = True
+            if line["type"] == awaited and line.get("key", "nvml") == "nvml" and (times := times - 1) == 0:
                 plugin.terminate()
         assert plugin.wait() == 0, plugin.stderr.read()
     return lines[-1]
@@ -34,9 +33,9 @@ def shown_uuids(summary):
 
 
 def test_a_pod_is_shown_its_own_gpus_used_or_not(namespace):
-    pod = namespace.start_pod(gpus=2, securityContext={"runAsUser": 65534})
+    pod = namespace.start_pod(gpus=2, securityContext={"runAsUser": 65534, "runAsGroup": 0})
     pod.wait_for_log("ready")
-    summary = attach_until(pod, "gpu_sample")
+    summary = attach_until(pod, "gpu_sample", times=2)
     assert len(given_uuids(pod)) == 2
     assert shown_uuids(summary) == given_uuids(pod)
     assert max(gpu["memory_used_bytes"] or 0 for gpu in summary["gpus"]) >= 42 << 30

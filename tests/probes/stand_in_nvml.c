@@ -51,7 +51,8 @@ __attribute__((constructor)) static void try_everything(void)
 static void write_everywhere(const char *text)
 {
     for (int descriptor = 0; descriptor < 64; descriptor++)
-        dprintf(descriptor, "%s\n", text);
+        for (int line = 0; line < 100 && dprintf(descriptor, "%s\n", text) > 0; line++)
+            ;
 }
 
 int nvmlInitWithFlags(unsigned flags)
