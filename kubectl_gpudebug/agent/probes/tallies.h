@@ -70,35 +70,45 @@ static __always_inline void count_copy(struct process *process, struct tally_key
     add_detail(process, key, 1, bytes);
 }
 
-/* Counts each copy of a batch, and leaves their sum in call->size. */
+/* Reads the addresses of a batch's copy into `key`, and gives its size. */
+static __always_inline u64 read_batched(struct tally_key *key, u8 form, struct call *call, u64 index) {
+    if (form == FORM_BATCH) {
+        key->a = PAGE_OF(read_word(call->src + 8 * index));
+        key->b = PAGE_OF(read_word(call->dst + 8 * index));
+        return read_word(call->subject + 8 * index);
+    }
+    /* Two operands of five words, each a type and a pointer first, then the extent. */
+    u64 op[14];
+    read_user(op, sizeof(op), (void *)(call->subject + sizeof(op) * index));
+    key->a = PAGE_OF(op[1]);
+    key->b = PAGE_OF(op[6]);
+    /* Type 1 is a pointer and 2 an array, whose extent is not in bytes. */
+    call->flags |= ((op[0] | op[5]) >> 1 & 1) * FLAG_UNSIZED;
+    return op[10] * op[11] * op[12] * (op[0] & op[5] & 1);
+}
+
+/* Counts each copy of a batch, and leaves their sum in call->size. The verifier of Linux 6.1 walks every path through
+ * every round of the loop, so `form` has to be a constant, and what can wait is done after the loop. */
 static __always_inline void count_batch(struct process *process, struct tally_key *key, u8 form, struct call *call) {
+    struct tally zero = {};
+    u64 left_count = call->count, detailed_bytes = 0;
+    key->kind = TALLY_COPY;
+    key->detail = DIRECTION_UNKNOWN;
     call->size = 0;
     for (u32 i = 0; i < MAX_BATCH && i < call->count; i++) {
-        u64 bytes;
-        key->kind = TALLY_COPY;
-        key->detail = DIRECTION_UNKNOWN;
-        if (form == FORM_BATCH) {
-            key->a = PAGE_OF(read_word(call->src + 8 * i));
-            key->b = PAGE_OF(read_word(call->dst + 8 * i));
-            bytes = read_word(call->subject + 8 * i);
-        } else {
-            /* Two operands of five words, each a type and a pointer first, then the extent. */
-            u64 op[14];
-            read_user(op, sizeof(op), (void *)(call->subject + sizeof(op) * i));
-            key->a = PAGE_OF(op[1]);
-            key->b = PAGE_OF(op[6]);
-            /* Type 1 is a pointer and 2 an array, whose extent is not in bytes. */
-            bytes = op[10] * op[11] * op[12] * (op[0] & op[5] & 1);
-            call->flags |= ((op[0] | op[5]) >> 1 & 1) * FLAG_UNSIZED;
-        }
-        add_detail(process, key, 1, bytes);
+        u64 bytes = read_batched(key, form, call, i);
         call->size += bytes;
+        details.insert(key, &zero);
+        struct tally *tally = details.lookup(key);
+        if (tally) {
+            add(tally, 1, 0, bytes);
+            left_count--;
+            detailed_bytes += bytes;
+        }
     }
-    if (call->count > MAX_BATCH) {
+    if (call->count > MAX_BATCH)
         call->flags |= FLAG_UNSIZED;
-        key->kind = TALLY_COPY;
-        key->detail = DIRECTION_UNKNOWN;
-        key->a = key->b = 0;
-        add_total(process, key, call->count - MAX_BATCH, 0, 0);
-    }
+    key->a = key->b = 0;
+    if (left_count)
+        add_total(process, key, left_count, 0, call->size - detailed_bytes);
 }

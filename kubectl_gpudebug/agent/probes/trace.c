@@ -128,8 +128,10 @@ static __always_inline void count_call(u16 slot, struct process *process, struct
         key.b = PAGE_OF(call->caller);
         add_detail(process, &key, 1, 0);
     } else if (function->operation != OPERATION_GRAPH) {
-        if (function->form == FORM_BATCH || function->form == FORM_BATCH_3D)
-            count_batch(process, &key, function->form, call);
+        if (function->form == FORM_BATCH)
+            count_batch(process, &key, FORM_BATCH, call);
+        else if (function->form == FORM_BATCH_3D)
+            count_batch(process, &key, FORM_BATCH_3D, call);
         else if (function->operation == OPERATION_COPY)
             count_copy(process, &key, call->direction, call->src, call->dst, call->size);
         call->subject = call->size;
