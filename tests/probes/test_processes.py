@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from kubectl_gpudebug.agent.probes.layout import MAX_BATCH
 from kubectl_gpudebug.records.trace import Process, ProcessExit
 from tests.bed.host import wait_for
 from tests.gpusim import nvidia
@@ -155,6 +156,30 @@ input()
         program.ask("go")
 
     assert trace.calls["cuLaunchKernel"] == sum(trace.kernels.values()) == 50_000
+
+
+@pytest.mark.every_function
+def test_batches_count_every_copy_beyond_their_limit_and_beyond_the_tables():
+    flood = """
+import ctypes, sys
+driver, length = ctypes.CDLL(sys.argv[1]), int(sys.argv[2])
+Words = ctypes.c_uint64 * length
+batches = [Words(*((batch * length + copy) << 12 for copy in range(length))) for batch in range(1, 201)]
+sizes = Words(*[8] * length)
+print("ready", flush=True)
+input()
+for pages in batches:
+    driver.cuMemcpyBatchAsync_v2(pages, pages, sizes, ctypes.c_size_t(length), None, None, ctypes.c_size_t(0), None)
+print("{}", flush=True)
+input()
+"""
+    command = [sys.executable, "-c", flood, nvidia.real_driver("595") / "libcuda.so.1", MAX_BATCH + 10]
+    with Program(command) as program, Trace(program.pid) as trace:
+        program.ask("go")
+
+    assert sum(copy.count for copy in trace.summary.copies) == 200 * (MAX_BATCH + 10)
+    assert sum(copy.failed_bytes for copy in trace.summary.copies) == 200 * MAX_BATCH * 8
+    assert trace.blind_spot(f"beyond the first {MAX_BATCH}")
 
 
 def test_the_agent_holds_no_descriptor_for_a_process_that_has_gone(node):
