@@ -5,12 +5,14 @@ import secrets
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from kubectl_gpudebug.agent.cgroup import find_cgroup
 from tests.bed import cgroups
+from tests.bed.host import ROOT, run
 
 MIB = 1 << 20
 # Each runs the lines that it is sent, and answers each with one line.
@@ -96,6 +98,16 @@ def pod():
     pod.remove()
 
 
+@pytest.fixture
+def folder_on_disk():
+    """The temporary folder is often in memory, where a file has no page cache to reclaim."""
+    places = (tempfile.gettempdir(), "/var/tmp", ROOT)
+    on_disk = [place for place in places if run("stat", "-fc%T", place).stdout.strip() not in ("tmpfs", "ramfs")]
+    assert on_disk, f"none of {places} is on a disk: point TMPDIR at one"
+    with tempfile.TemporaryDirectory(dir=on_disk[0]) as folder:
+        yield Path(folder)
+
+
 def test_an_agent_that_outgrows_its_cap_dies_and_the_workload_lives(pod):
     workload, agent = pod.workload(100), pod.agent()
     # A Burstable workload's score is nearly as high as ours, and its size then makes it the victim of a pod's OOM.
@@ -127,10 +139,8 @@ def test_shared_memory_that_grows_is_a_shortage(pod):
     assert "of its 320 MiB" in tell(agent, "guard.shortage()")
 
 
-def test_a_pod_full_of_page_cache_is_traced(pod, tmp_path):
-    if subprocess.check_output(["stat", "-fc%T", tmp_path], text=True).strip() in ("tmpfs", "ramfs"):
-        pytest.skip("the temporary directory is in memory, so its files cannot be reclaimed")
-    with (tmp_path / "data").open("w") as data:
+def test_a_pod_full_of_page_cache_is_traced(pod, folder_on_disk):
+    with (folder_on_disk / "data").open("w") as data:
         os.truncate(data.fileno(), 400 * MIB)
     tell(pod.workload(20), f"sum(map(len, iter(lambda file=open('{data.name}', 'rb'): file.read(1 << 20), b'')))")
     assert int((pod.memory / ("memory.current" if pod.v2 else "memory.usage_in_bytes")).read_text()) > 250 * MIB
