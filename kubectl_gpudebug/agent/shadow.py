@@ -19,6 +19,8 @@ class ShadowSchedule:
         self._learned_s = now_s
 
     def advance(self, now_s: float, *, calls_seen: bool, names_wanted: bool) -> None:
+        if not names_wanted:
+            self._rest_s = _FIRST_REST_S
         if self._since_s is None:
             self._since_s = now_s if calls_seen else None
             return
@@ -28,5 +30,5 @@ class ShadowSchedule:
             if elapsed_s >= (_LONGEST_S if learning else _SHORTEST_S):
                 self.watching, self._since_s = False, now_s
         elif elapsed_s >= (self._rest_s if names_wanted else _LONGEST_REST_S):
-            self._rest_s = min(_LONGEST_REST_S, 2 * self._rest_s) if names_wanted else _FIRST_REST_S
+            self._rest_s = min(_LONGEST_REST_S, 2 * self._rest_s)
             self.watching, self._since_s = True, None

@@ -11,15 +11,17 @@ _MAX_SHORT = 200
 # What a template says about how a kernel is built rather than what it computes.
 _PLUMBING = re.compile(
     r"""
-      const | decltype | nullptr | operator | lambda | true | false | unsigned | signed | std | type
+      const | restrict | decltype | nullptr | operator | lambda | true | false | unsigned | signed | std | type
     | [AB]?(Unary|Binary)Functor | BinaryOp\w*Functor | PointwiseOp\w*Functor | UnaryOpFunctor
     | gpu_(index_)?kernel\w* | ReduceOp | func_wrapper_t | OpaqueType
     | [Aa]rray | tuple | pair | \w*OffsetCalculator | (Load|Store)With(out)?Cast | TensorList\w*Metadata
-    | \w*Policy\w* | \w*_iterator | NullType
+    | \w*Policy\w* | \w*_iterator | NullType | Tensor | ScalarType | __nv_h?dl_\w+
     """,
     re.VERBOSE,
 )
-_SCALAR = re.compile(r"void|bool|char|short|int|long|float\d?|double|_*[Hh]alf\d?|BFloat16|__nv_\w+|u?int\d+(_t)?")
+_SCALAR = re.compile(
+    r"void|bool|char|short|int|long|float\d?|double|complex|_*[Hh]alf\d?|BFloat16|Float[48]_\w+|__nv_\w+|u?int\d+(_t)?"
+)
 _BOILERPLATE = re.compile(r"(?<=\w)(CUDAKernelImpl|KernelImpl|_kernel_cuda|_kernel_impl|_cuda_kernel|_kernel)$")
 # Not followed by "::", so not a namespace.
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*+(?!::)")
@@ -40,7 +42,8 @@ def kernel_label(name: str, named: bool) -> str:
 def short_name(name: str) -> str:
     if not any(mark in name for mark in ("<", "(", "::")):
         return name
-    bare = _without_parameters(name[:_MAX_READ].replace("(anonymous namespace)::", ""))
+    # A host symbol tells a lambda by the address of the function around it, as in "&(void gelu<float>(Tensor&))".
+    bare = _without_parameters(name[:_MAX_READ].replace("(anonymous namespace)::", "").replace(", &(", ", &"))
     qualified, _, arguments = bare.partition("<")
     scopes = qualified.split()[-1].split("::") if qualified.strip() else [""]
     # "Kernel" alone says nothing, where "cutlass::Kernel" does.

@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from kubectl_gpudebug.agent.names.resolver import Resolver
@@ -20,13 +21,13 @@ class Namer:
     def __init__(self, emit: Callable[[Record], None]) -> None:
         self._emit = emit
         self._resolvers: dict[int, Resolver] = {}  # the thread's alone
-        self._wanting: frozenset[int] = frozenset()
+        self._pairing_until_s: dict[int, float] = {}
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="names", daemon=True)
         self._thread.start()
 
     def wants_pairing(self, process: int) -> bool:
-        return process in self._wanting
+        return time.monotonic() < self._pairing_until_s.get(process, 0.0)
 
     def note_changes(self, process: int, pid: int, changes: Sequence[Change]) -> None:
         if clues := [change for change in changes if change.new and change.a and change.kind in _CLUES]:
@@ -93,4 +94,4 @@ class Namer:
                 ending = True
             for resolver in self._resolvers.values():
                 self._resolve(resolver)
-            self._wanting = frozenset(key for key, resolver in self._resolvers.items() if resolver.wants_pairing)
+            self._pairing_until_s = {key: resolver.wants_pairing_until_s for key, resolver in self._resolvers.items()}

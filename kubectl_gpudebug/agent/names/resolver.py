@@ -1,5 +1,6 @@
 """Combines the clues about one process's kernels into names."""
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -9,13 +10,20 @@ from kubectl_gpudebug.agent.address_space import AddressSpace
 from kubectl_gpudebug.agent.names import symbols
 from kubectl_gpudebug.agent.names.demangle import demangle
 from kubectl_gpudebug.agent.names.memory_search import NameLocator, strings_behind
+from kubectl_gpudebug.agent.probes.layout import NAME_BYTES
 from kubectl_gpudebug.records.trace import KernelName
 
 _MOST_HANDLES = 8192
 _MOST_LOOKUPS = 2048  # a library may look up thousands of kernels that it never launches
 _BATCH = 512
 _TEACHERS = 4
+_MOST_ALIASES = 2  # a function may be known both by its kernel and by its host address
+_LONGEST_CHAIN = 6
+_PAIRING_S = 10.0  # a kernel that no window has paired by then is most likely launched past the runtime
 _CLANG_STUB = "__device_stub__"
+_CUT = "…"
+# The driver's name for such a kernel is not the one we have, so it says nothing on where the driver keeps names.
+_SPELLED_OTHERWISE = ("Unvdl", "Unvdtl", "Unvhdl", "__nv_dl_tag", _CLANG_STUB, _CUT)
 
 _Value = TypeVar("_Value")
 
@@ -30,16 +38,16 @@ def _remember(table: dict[int, _Value], key: int, value: _Value, most: int = _MO
 @dataclass
 class _Kernel:
     caller: int
+    seen_s: float
     name_hash: int | None = None
     named: bool = False
-    paired: bool = False
 
 
 class Resolver:
     def __init__(self, process: int, pid: int) -> None:
         self._process, self._pid = process, pid
         self._kernels: dict[int, _Kernel] = {}
-        self._aliases: dict[int, int] = {}
+        self._aliases: dict[int, tuple[int, ...]] = {}  # newest first
         self._lookups: dict[int, str] = {}
         self._due: dict[int, None] = {}
         self._locator = NameLocator()
@@ -49,28 +57,29 @@ class Resolver:
         return bool(self._due)
 
     @property
-    def wants_pairing(self) -> bool:
-        return any(not kernel.named and not kernel.paired for kernel in self._kernels.values())
+    def wants_pairing_until_s(self) -> float:
+        """On the monotonic clock."""
+        waiting = (kernel for kernel in self._kernels.values() if not kernel.named)
+        return max((kernel.seen_s + _PAIRING_S for kernel in waiting), default=0.0)
 
     def launched(self, handle: int, caller: int) -> None:
         if handle not in self._kernels:
-            _remember(self._kernels, handle, _Kernel(caller))
+            _remember(self._kernels, handle, _Kernel(caller, time.monotonic()))
             _remember(self._due, handle, None)
 
     def aliased(self, handle: int, other: int) -> None:
-        changed = self._aliases.get(handle, other) != other
-        _remember(self._aliases, handle, other)
-        if kernel := self._kernels.get(handle):
-            kernel.paired = True
-            if changed or not kernel.named:
-                _remember(self._due, handle, None)
+        known = self._aliases.get(handle, ())
+        _remember(self._aliases, handle, tuple(dict.fromkeys((other, *known)))[:_MOST_ALIASES])
+        if (kernel := self._kernels.get(handle)) and (not kernel.named or (known and other not in known)):
+            _remember(self._due, handle, None)
 
     def called_from(self, handle: int, caller: int) -> None:
         if kernel := self._kernels.get(handle):
             kernel.caller = caller
 
     def looked_up(self, handle: int, symbol: str) -> None:
-        _remember(self._lookups, handle, symbol, _MOST_LOOKUPS)
+        cut = len(symbol) >= NAME_BYTES - 1
+        _remember(self._lookups, handle, symbol + _CUT * cut, _MOST_LOOKUPS)
         if handle in self._kernels:
             _remember(self._due, handle, None)
 
@@ -82,9 +91,10 @@ class Resolver:
         handles = [handle for handle in batch if handle in self._kernels]
         space = AddressSpace(self._pid)
         sources: dict[str, Callable[[Collection[int]], dict[int, str]]] = {
-            "look-up": lambda wanted: {handle: self._lookups[handle] for handle in wanted if handle in self._lookups},
+            "look-up": lambda wanted: self._looked_up(wanted, cut=False),
             "host symbol": lambda wanted: symbols.host_symbols(space, wanted),
             "handle static": lambda wanted: symbols.handle_statics(space, wanted),
+            "cut look-up": lambda wanted: self._looked_up(wanted, cut=True),
         }
         found: dict[int, tuple[str, str]] = {}
         for source, search in sources.items():
@@ -97,18 +107,24 @@ class Resolver:
         for handle in handles:
             yield from self._announce(space, handle, found.get(handle), names)
 
+    def _looked_up(self, handles: Collection[int], *, cut: bool) -> dict[int, str]:
+        known = ((handle, self._lookups[handle]) for handle in handles if handle in self._lookups)
+        return {handle: symbol for handle, symbol in known if symbol.endswith(_CUT) == cut}
+
     def _chain(self, handle: int) -> list[int]:
         """The handle, and what else the same kernel is known by: function, then kernel, then host address."""
         chain = [handle]
-        while len(chain) < 4 and (other := self._aliases.get(chain[-1])) and other not in chain:
-            chain.append(other)
+        for link in chain:
+            chain += [other for other in self._aliases.get(link, ()) if other not in chain]
+            del chain[_LONGEST_CHAIN:]
         return chain
 
     def _search_memory(
         self, space: AddressSpace, handles: list[int], found: dict[int, tuple[str, str]]
     ) -> dict[str, str]:
         """Adds to `found`, and gives the demangled form of every symbol in it."""
-        teachers = [] if self._locator.calibrated else list(found)[:_TEACHERS]
+        exact = [h for h, (symbol, _) in found.items() if not any(mark in symbol for mark in _SPELLED_OTHERWISE)]
+        teachers = [] if self._locator.calibrated else exact[:_TEACHERS]
         unknown = [handle for handle in handles if handle not in found and not self._kernels[handle].named]
         strings = {handle: strings_behind(space.read, handle) for handle in (*teachers, *unknown)}
         names = demangle(

@@ -10,6 +10,7 @@ from kubectl_gpudebug.agent.elf import ElfFile
 
 _STUB = "__device_stub_"
 _STATIC_IN_A_STUB = re.compile(rf"_ZZ.*?(\d+)(?={_STUB})")
+_NVCC_STUB = re.compile(rf"_ZL?\d+{_STUB}_Z")
 _MAX_STATICS_BYTES = 128 << 20  # in all of a process's files together
 _CHUNK_BYTES = 1 << 20
 _MAX_HITS = 1 << 16
@@ -37,7 +38,9 @@ def host_symbols(space: AddressSpace, addresses: Collection[int]) -> dict[int, s
     for mapping, wanted in by_mapping.items():
         for file, bias in _opened(space, mapping):
             for address, symbols in file.names_at([address - bias for address in wanted]).items():
-                kernels = {symbol.removeprefix(_STUB) for symbol in symbols if not symbol.startswith("$")}
+                # "$x" marks code on Arm, and a compiler may fold a host function into the stub that it calls.
+                own = (symbol for symbol in symbols if not symbol.startswith("$") and not _NVCC_STUB.match(symbol))
+                kernels = {symbol.removeprefix(_STUB).removesuffix(".localalias") for symbol in own}
                 # The linker may fold identical functions, and then the address does not say which was meant.
                 if len(kernels) == 1:
                     found[address + bias] = kernels.pop()

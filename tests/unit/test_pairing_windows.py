@@ -1,0 +1,15 @@
+"""When the runtime is watched for the sake of names."""
+
+from kubectl_gpudebug.agent.shadow import ShadowSchedule
+
+
+def test_a_new_kernel_is_paired_soon_although_earlier_ones_never_were():
+    schedule = ShadowSchedule()
+    watched_s = []
+    for tick in range(1000):
+        now_s = tick / 10
+        schedule.advance(now_s, calls_seen=True, names_wanted=now_s < 70 or now_s >= 80)
+        if schedule.watching:
+            watched_s.append(now_s)
+
+    assert 80 <= next(at_s for at_s in watched_s if at_s > 70) <= 81
