@@ -12,13 +12,14 @@ from pathlib import Path
 import pynvml
 
 from kubectl_gpudebug.agent.address_space import AddressSpace
+from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.names.demangle import demangle
 from kubectl_gpudebug.agent.names.memory_search import NameLocator, strings_behind
 from kubectl_gpudebug.agent.nvml import allotment
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
-from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
+from kubectl_gpudebug.agent.probes.libraries import find_sites
 from kubectl_gpudebug.agent.probes.policy import why_no_probes
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -137,9 +138,12 @@ def device_minors(pid):
 
 
 def driver_sites(pid):
-    with closing(MappedLibraries(LibraryFinder(), pid)) as libraries:
-        libraries.refresh()
-        return [site for library in libraries if library.layer == "driver" for site in library.sites]
+    """Opens the library by its path: the agent's way, through map_files, needs CAP_SYS_ADMIN."""
+    for mapping in AddressSpace(pid).code_files():
+        if mapping.file_name.startswith("libcuda.so"):
+            with closing(ElfFile(os.open(mapping.path, os.O_RDONLY))) as file:
+                return find_sites(file, "driver")
+    return ()
 
 
 def memory_kinds(pid, addresses):

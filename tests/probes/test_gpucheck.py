@@ -1,5 +1,7 @@
 """The pack of `make gpu-check` observes a simulated workload, with the system's BCC, LLVM and Python hidden."""
 
+import json
+import os
 import sys
 import sysconfig
 from contextlib import contextmanager
@@ -7,8 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.bed.host import ROOT, run
 from tests.bed.tools import INSTALLED_PACKAGES
 from tests.gpucheck import pack
+from tests.gpusim import nvidia
 from tests.gpusim.node import gpu_uuids, install_driver
 from tests.gpusim.workload import Program, Workload
 
@@ -30,6 +34,15 @@ def work():
 
 print(msgspec.json.encode(getattr(observe, sys.argv[1])(int(sys.argv[2]), work)).decode(), flush=True)
 """
+LOOK_UP = """
+import ctypes, json, os
+from tests.gpucheck import driver, observe
+
+ctypes.CDLL("libcuda.so.1")
+symbols = [site.symbol for site in observe.driver_sites(os.getpid()) if not site.symbol.startswith("cuCtx")]
+print(json.dumps(driver.look_up(["cuLaunchKernel", "cuCtxSynchronize", "cuNoSuchCall"], symbols)))
+"""
+UNPRIVILEGED = ("setpriv", "--bounding-set=-sys_admin,-checkpoint_restore")
 
 
 @pytest.fixture(scope="module")
@@ -73,15 +86,27 @@ def test_the_pack_alone_traces_names_and_reads_nvml(folder, tmp_path):
 
 
 def test_without_privileges_the_work_still_runs_and_nvml_is_still_read(folder, tmp_path):
-    unprivileged = ["setpriv", "--bounding-set=-sys_admin"]
     state = install_driver(tmp_path / "driver")
     with Workload(state) as workload:
-        with observing(folder, "trace", workload.pid, unprivileged) as traced:
+        with observing(folder, "trace", workload.pid, UNPRIVILEGED) as traced:
             pass
-        with observing(folder, "watch", workload.pid, unprivileged) as watched:
+        with observing(folder, "watch", workload.pid, UNPRIVILEGED) as watched:
             pass
 
     assert "CAP_SYS_ADMIN" in traced["reason"]
     assert not traced["is_fault"]
     assert "CAP_SYS_ADMIN" in watched["no_sandbox"]["reason"]
     assert watched["samples"][0]["uuid"] == gpu_uuids(state)[0]
+
+
+def test_the_real_drivers_look_ups_are_matched_with_the_probed_functions():
+    env = os.environ | {"LD_LIBRARY_PATH": str(nvidia.real_driver("595"))}
+
+    found = json.loads(run(*UNPRIVILEGED, sys.executable, "-c", LOOK_UP, env=env, cwd=ROOT).stdout)
+
+    assert found == {
+        "cuLaunchKernel (legacy)": "cuLaunchKernel",
+        "cuLaunchKernel (per-thread)": "cuLaunchKernel_ptsz",
+        "cuCtxSynchronize (legacy)": None,  # left out of the probed functions on purpose
+        "cuCtxSynchronize (per-thread)": None,
+    }

@@ -4,7 +4,7 @@ import platform
 import re
 import sys
 from contextlib import closing
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 from msgspec.structs import replace as amend
@@ -232,11 +232,10 @@ def test_an_empty_profile_confirms_nothing():
 
 
 def test_the_command_fails_when_nothing_could_be_checked(monkeypatch):
-    nothing = Evidence(*[NO_BPF] * len(fields(Evidence)))
     monkeypatch.setattr("tests.gpucheck.run.CHECKS", {"syncs": CHECKS["syncs"]})
-    nothing = replace(nothing, phases=dict.fromkeys(collect.PHASES, NO_BPF))
 
-    assert report(nothing) == 1
+    assert report(evidence()) == 0
+    assert report(evidence("copies", NO_BPF)) == 1
 
 
 def test_it_says_what_the_machine_lacks(tmp_path):
