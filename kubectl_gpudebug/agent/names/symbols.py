@@ -9,7 +9,7 @@ from kubectl_gpudebug.agent.address_space import AddressSpace, Mapping
 from kubectl_gpudebug.agent.elf import ElfFile
 
 _STUB = "__device_stub_"
-_STATIC_IN_A_STUB = re.compile(rf"_ZZ.*?(\d+)(?={_STUB})")
+_SCOPE_LENGTH = re.compile(r"[NL]{0,2}([1-9]\d{0,4})")
 _NVCC_STUB = re.compile(rf"_ZL?\d+{_STUB}_Z")
 _MAX_STATICS_BYTES = 128 << 20  # in all of a process's files together
 _CHUNK_BYTES = 1 << 20
@@ -21,11 +21,13 @@ def kernel_of_static(symbol: str) -> str | None:
 
     The stub's own name is the prefix and the kernel's symbol, and mangling puts its length in front.
     """
-    match = _STATIC_IN_A_STUB.match(symbol)
-    if not match or "8__handle" not in symbol or len(match[1]) > 5:
+    if not symbol.startswith("_ZZ") or "8__handle" not in symbol:
         return None
-    stub = symbol[match.end() : match.end() + int(match[1])]
-    return stub.removeprefix(_STUB) if len(stub) == int(match[1]) else None
+    end = len("_ZZ")
+    while (match := _SCOPE_LENGTH.match(symbol, end)) and (end := match.end() + int(match[1])) <= len(symbol):
+        if (scope := symbol[match.end() : end]).startswith(_STUB):
+            return scope.removeprefix(_STUB) or None
+    return None
 
 
 def host_symbols(space: AddressSpace, addresses: Collection[int]) -> dict[int, str]:
