@@ -13,6 +13,7 @@ IN_CI = os.environ.get("CI") == "true"
 # For each folder: what its tests need, and why this machine lacks it (or None).
 NEEDS = {
     "probes": ("root and BPF", why_no_bpf),
+    "findings": ("root and BPF", why_no_bpf),
     "cluster": ("a cluster", why_unprivileged),
 }
 

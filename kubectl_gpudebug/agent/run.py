@@ -13,6 +13,7 @@ from kubectl_gpudebug.agent.guard.budget import Guard
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes import policy
 from kubectl_gpudebug.agent.probes.functions import APIS
+from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.tracer import Tracer, build_rig
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -32,6 +33,7 @@ class Run:
         self._request, self._guard, self._client = request, guard, client
         self._scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
         self._gpus = GpuWatcher(request, client.send)
+        self._stacks = StackWatcher(client.send) if request.stacks else None
         self._watched: list[int] = []
         self._tracer: Tracer | None = None
         self._interval_start_ns = self._cpu_ns = self._unsent_events = 0
@@ -44,6 +46,8 @@ class Run:
         finally:
             self._guard.release()
             self._gpus.close()
+            if self._stacks:
+                self._stacks.close()
 
     def _start(self) -> None:
         processes = self._scanner.scan()
@@ -113,6 +117,8 @@ class Run:
     def _follow(self, processes: list[ProcessStatus]) -> bool:
         if self._tracer:
             self._tracer.follow(processes)
+            if self._stacks:
+                self._stacks.watch(self._tracer.active)
         pids = (self._tracer and self._tracer.pids) or [process.pid for process in processes]
         if pids and pids != self._watched:
             self._watched = pids

@@ -70,6 +70,11 @@ class Tracer:
     def pids(self) -> list[int]:
         return [process.status.pid for process in self._traced.values()]
 
+    @property
+    def active(self) -> dict[int, ProcessStatus]:
+        """By id. It leaves out forks that have made no call, such as a data loader's workers."""
+        return {process.id: process.status for process in self._traced.values() if process.active}
+
     def follow(self, statuses: Sequence[ProcessStatus]) -> None:
         """Brings the probes in line with the processes that are there now."""
         present = {status.incarnation: status for status in statuses}

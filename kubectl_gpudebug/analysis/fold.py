@@ -2,15 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.calls import Call, Calls
+from kubectl_gpudebug.analysis.diagnosis import diagnose
+from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
+from kubectl_gpudebug.analysis.host import Host
+from kubectl_gpudebug.analysis.pace import Pace, ProcessPace, TimeSplit
 from kubectl_gpudebug.analysis.processes import MAX_PROCESSES, Processes, TracedProcess, combine
+from kubectl_gpudebug.analysis.stacks import Stacks
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
 from kubectl_gpudebug.analysis.tables import tabulate
 from kubectl_gpudebug.analysis.tally import ProcessTally
+from kubectl_gpudebug.analysis.timeline import Timeline
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
+from kubectl_gpudebug.records.host import HostSample, Origin
+from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.security import Baseline, Sightings
+from kubectl_gpudebug.records.stacks import StackSamples
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
 
@@ -37,6 +49,11 @@ class Fold:
         self.processes = Processes()
         self.gpus = Gpus()
         self.calls = Calls(self.processes)
+        self.timeline = Timeline()
+        self._pace, self._host, self._stacks = Pace(), Host(), Stacks()
+        self._history: PodHistory | None = None
+        self._baseline: Baseline | None = None
+        self._sightings: Sightings | None = None
         self._watched_ns = 0
         self._dropped_events = 0
         self._overhead_pct = Mean()
@@ -45,10 +62,29 @@ class Fold:
         match record:
             case EventBatch():
                 self.calls.add(record)
+                self._pace.add(record)
+                self._stacks.add(record)
             case Interval():
                 self._add_interval(record)
-            case Gpu() | GpuSample() | Xid():
+            case GpuSample():
                 self.gpus.add(record)
+                self._pace.add(record)
+                self.timeline.add_gpu(record)
+            case Gpu() | Xid():
+                self.gpus.add(record)
+            case HostSample():
+                self._host.add(record)
+                self.timeline.add_host(record)
+            case Origin():
+                self._host.add(record)
+            case StackSamples():
+                self._stacks.add(record)
+            case PodHistory():
+                self._history = record
+            case Baseline():
+                self._baseline = record
+            case Sightings():
+                self._sightings = record
             case KernelName():
                 tally = self.processes.get(record.process).tally
                 self.processes.names.add(record)
@@ -65,10 +101,20 @@ class Fold:
                 self.target = record
             case TraceStart() if self.start is None:
                 self.start = record
+                self._pace.add(record)
+                self._stacks.add(record)
             case TraceEnd():
                 self.end = record
 
     def summary(self) -> Summary:
+        return diagnose(self.evidence())
+
+    def evidence(self) -> Evidence:
+        return Evidence(self._figures(), self.timeline.spans, self._baseline, self._sightings)
+
+    def _figures(self) -> Summary:
+        listed = self.processes.listed
+        time, gpu_times, paces = self._pace.estimate({id: self.gpus.used_by(p.nvml_pid)[0] for id, p in listed.items()})
         total = self.processes.total()
         tables = tabulate(total, self._watched_ns, self.start)
         start = self.start
@@ -83,8 +129,11 @@ class Fold:
             kernels=tables.kernels,
             copies=tables.copies,
             errors=tables.errors,
-            gpus=self.gpus.summary(),
-            processes=tuple(self._process(*item) for item in self.processes.listed.items()),
+            time=time,
+            gpus=tuple(replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit())) for gpu in self.gpus.summary()),
+            processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
+            host=self._host.summary(),
+            history=self._history,
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(
                 overhead_pct=self._overhead_pct.value,
@@ -129,15 +178,19 @@ class Fold:
         self._watched_ns += _watched_ns(interval)
         self._dropped_events += max(0, interval.dropped_events)
         self._overhead_pct.add(plausible(interval.overhead_pct), _length_ns(interval))
+        self._pace.add(interval)
+        self.timeline.add_interval(interval, self.start.apis)
         for totals in interval.processes:
-            self.processes.get(totals.process).tally.add(totals, self.start.apis)
+            traced = self.processes.get(totals.process)
+            traced.tally.add(totals, self.start.apis)
+            traced.activity = traced.activity.after(totals, self.start.apis)
             for error in totals.errors:
                 self.calls.learn(error, self.start)
 
     def _tables(self, tally: ProcessTally) -> Tables:
         return tabulate(combine([tally]), tally.present_ns, self.start)
 
-    def _process(self, process: int, traced: TracedProcess) -> ProcessSummary:
+    def _process(self, process: int, traced: TracedProcess, pace: ProcessPace | None) -> ProcessSummary:
         details = traced.details
         tables = self._tables(traced.tally)
         gpu_uuids, gpu_memory_used_bytes = self.gpus.used_by(traced.nvml_pid)
@@ -156,6 +209,10 @@ class Fold:
             kernels=tables.kernels,
             copies=tables.copies,
             errors=tables.errors,
+            activity=traced.activity,
+            pace=pace,
+            host=self._host.of_process(process),
+            python=self._stacks.of_process(process),
         )
 
 

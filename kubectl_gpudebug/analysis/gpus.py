@@ -30,6 +30,10 @@ class Mean:
             self.total += reading * weight
             self.weight += weight
 
+    def merge(self, other: "Mean") -> None:
+        self.total += other.total
+        self.weight += other.weight
+
     @property
     def value(self) -> float | None:
         return round(self.total / self.weight, 2) if self.weight else None

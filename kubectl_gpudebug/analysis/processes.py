@@ -1,8 +1,9 @@
 """The traced processes, each with its own totals."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from kubectl_gpudebug.analysis.activity import Activity
 from kubectl_gpudebug.analysis.kernels import KernelNames
 from kubectl_gpudebug.analysis.tally import ProcessTally, Tally
 from kubectl_gpudebug.records.trace import Process
@@ -15,6 +16,7 @@ class TracedProcess:
     tally: ProcessTally
     details: Process | None = None
     exited: bool = False
+    activity: Activity = field(default_factory=Activity)
 
     @property
     def nvml_pid(self) -> int | None:

@@ -4,6 +4,12 @@ from typing import Literal
 
 import msgspec
 
+from kubectl_gpudebug.analysis.activity import Activity
+from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.pace import ProcessPace
+from kubectl_gpudebug.analysis.pace import TimeSplit as TimeSplit
+from kubectl_gpudebug.analysis.stacks import Sites
+from kubectl_gpudebug.records.pod import PodHistory
 from kubectl_gpudebug.records.totals import Direction
 from kubectl_gpudebug.records.trace import Operation, Target, TraceEnd
 
@@ -83,12 +89,10 @@ class ProcessSummary(msgspec.Struct, frozen=True, kw_only=True):
     kernels: tuple[KernelSummary, ...] | None
     copies: tuple[CopySummary, ...] | None
     errors: tuple[ErrorSummary, ...] | None
-
-
-class TimeSplit(msgspec.Struct, frozen=True, kw_only=True):
-    gpu_busy_pct: float | None = None
-    host_stall_pct: float | None = None
-    between_calls_pct: float | None = None
+    activity: Activity = Activity()
+    pace: ProcessPace | None = None
+    host: ProcessHost | None = None
+    python: Sites | None = None
 
 
 class XidSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -127,6 +131,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     title: str
     evidence: tuple[str, ...]
     fix: str
+    cost_pct: float | None = None  # the share of wall time that it is thought to cost
 
 
 class TracerSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -155,6 +160,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     started_unix_ns: int | None
     duration_s: float
     verdict: Verdict = "inconclusive"
+    inconclusive_reason: str | None = None
     findings: tuple[Finding, ...] = ()
     time: TimeSplit = TimeSplit()
     calls: tuple[CallSummary, ...] | None
@@ -163,6 +169,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     errors: tuple[ErrorSummary, ...] | None
     gpus: tuple[GpuSummary, ...]
     processes: tuple[ProcessSummary, ...]
+    host: HostSummary | None = None
+    history: PodHistory | None = None
     blind_spots: tuple[str, ...]
     tracer: TracerSummary
     end: TraceEnd | None

@@ -13,7 +13,14 @@ def attach(
     output: options.Output = options.OutputFormat.text,
     dry_run: options.DryRun = False,
     fail_on: options.FailOn = None,
+    record: options.Record = None,
+    overwrite: options.Overwrite = False,
+    baseline: options.Baseline = None,
+    save_baseline: options.SaveBaseline = None,
+    tetragon: options.Tetragon = None,
+    hubble: options.Hubble = None,
     pid: options.Pid = None,
+    stacks: options.Stacks = True,
     layer: options.LayerChoice = options.Layer.driver,
     max_overhead_pct: options.MaxOverhead = 5.0,
     force: options.Force = False,
@@ -42,6 +49,8 @@ def attach(
     from kubectl_gpudebug.commands.dry_run import print_dry_run
     from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets, report_end
     from kubectl_gpudebug.commands.progress import say
+    from kubectl_gpudebug.commands.recording import recording_to
+    from kubectl_gpudebug.commands.security_files import SecurityFiles
     from kubectl_gpudebug.commands.tracing import choose_subject, open_trace
     from kubectl_gpudebug.records.control import TraceRequest
 
@@ -55,15 +64,21 @@ def attach(
         attach_method=attach_method.value,
         layer=layer.value,
         max_overhead_pct=max_overhead_pct,
+        stacks=stacks,
     )
     if dry_run:
         print_dry_run(subject, request, output)
         return
 
-    with open_trace(subject, request, meanwhile=lambda: load_view(output)) as trace:
+    security = SecurityFiles(baseline, save_baseline, tetragon, hubble, overwrite=overwrite)
+    with (
+        recording_to(record, overwrite=overwrite) as recorded,
+        open_trace(subject, request, meanwhile=lambda: load_view(output)) as trace,
+    ):
         if not is_full_screen(output):
             say(f"Tracing {trace.subject} " + (f"for {duration_s:g} s" if duration_s else "until Ctrl-C"))
-        summary = load_view(output)(trace.source)
+        summary = load_view(output)(recorded(security.added_to(trace.source)))
+    security.save(summary)
     report_end(summary.end, trace.remains)
     if fail_on and meets(fail_on, summary.verdict, (finding.severity for finding in summary.findings)):
         raise typer.Exit(THRESHOLD_MET)

@@ -9,6 +9,11 @@ import typer
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.attach import attach
+from kubectl_gpudebug.commands.compare import compare
+from kubectl_gpudebug.commands.demo import demo
+from kubectl_gpudebug.commands.explain import explain
+from kubectl_gpudebug.commands.export import export
+from kubectl_gpudebug.commands.replay import replay
 from kubectl_gpudebug.errors import GpuDebugError
 
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "--as", "--as-group")
@@ -20,7 +25,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-app.command()(attach)
+for verb in (explain, attach, compare, replay, export, demo):
+    app.command()(verb)
 
 
 def _print_version(wanted: bool) -> None:

@@ -74,6 +74,20 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the checks and prin
 Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="json is one summary; ndjson is a stream.")]
 FailOn = Annotated[Threshold | None, typer.Option("--fail-on", help="Exit with 3 on such a result, or a worse one.")]
 
+Record = Annotated[Path | None, typer.Option("--record", metavar="FILE", help="Save the trace to a file as it goes.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output file that exists.")]
+Baseline = Annotated[Path | None, typer.Option("--baseline", metavar="FILE", help="Flag departures from a baseline.")]
+SaveBaseline = Annotated[
+    Path | None, typer.Option("--save-baseline", metavar="FILE", help="Learn a baseline from this trace.")
+]
+Tetragon = Annotated[
+    Path | None, typer.Option("--tetragon", metavar="FILE", help="Add the pod's events in Tetragon's JSON export.")
+]
+Hubble = Annotated[
+    Path | None, typer.Option("--hubble", metavar="FILE", help="Add the pod's flows in Hubble's JSON export.")
+]
+Stacks = Annotated[bool, typer.Option("--stacks/--no-stacks", help="Read Python stacks, without pausing the target.")]
+
 Force = Annotated[
     bool, typer.Option("--force", help="Trace even when the pod is short of memory. It may be OOM-killed.")
 ]

@@ -28,6 +28,7 @@ class TraceRequest(Record, frozen=True):
     attach_method: Literal["auto", "multi", "perf"] = "auto"
     layer: Literal["driver", "runtime"] = "driver"
     max_overhead_pct: float = 5.0
+    stacks: bool = True
 
 
 class Heartbeat(Record, frozen=True):

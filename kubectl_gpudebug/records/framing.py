@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpudebug.records import control, events, gpu, totals, trace
+from kubectl_gpudebug.records import control, events, gpu, host, pod, security, stacks, totals, trace
 from kubectl_gpudebug.records.base import Record
 
 AnyRecord = (
@@ -27,6 +27,12 @@ AnyRecord = (
     | gpu.Gpu
     | gpu.GpuSample
     | gpu.Xid
+    | host.HostSample
+    | host.Origin
+    | stacks.StackSamples
+    | pod.PodHistory
+    | security.Baseline
+    | security.Sightings
 )
 
 MAX_FRAME_BYTES = 16 << 20

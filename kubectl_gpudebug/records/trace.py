@@ -6,7 +6,16 @@ from kubectl_gpudebug.records.base import Part, Record
 
 Layer = Literal["driver", "runtime", "nccl"]
 Operation = Literal["launch", "graph", "copy", "memset", "sync", "alloc", "free", "collective", "capture", "other"]
-EndReason = Literal["stopped", "duration", "target-exited", "memory-headroom", "connection-lost", "agent-failed"]
+EndReason = Literal[
+    "stopped",
+    "duration",
+    "target-exited",
+    "memory-headroom",
+    "connection-lost",
+    "agent-failed",
+    "not-traced",  # there is only the pod's history
+    "recording-cut",
+]
 
 
 class Target(Record, frozen=True):

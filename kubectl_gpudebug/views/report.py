@@ -6,11 +6,12 @@ from typing import TextIO, TypeVar
 from rich.console import Console
 from rich.text import Text
 
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.views import tables, units, wording
+from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.findings import labelled, verdict_lines
 from kubectl_gpudebug.views.grid import Grid, lay_out
-from kubectl_gpudebug.views.kernel_names import kernel_label
 
 _WIDTH = 120
 _TOP_KERNELS = 15

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TextIO
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
 from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.summary import Summary
@@ -12,7 +13,7 @@ from kubectl_gpudebug.records.gpu import Gpu, Xid
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
-from kubectl_gpudebug.views import units, wording
+from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.safe import printable
 
 _LINE_EVERY_NS = 900_000_000  # two intervals of about half a second

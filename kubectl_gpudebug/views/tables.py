@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.analysis.summary import (
     CallSummary,
     CopySummary,
@@ -12,9 +14,8 @@ from kubectl_gpudebug.analysis.summary import (
     ProcessSummary,
 )
 from kubectl_gpudebug.analysis.tables import operation_rate
-from kubectl_gpudebug.views import units, wording
+from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
-from kubectl_gpudebug.views.kernel_names import kernel_label
 
 _Row = TypeVar("_Row")
 Owned = Sequence[tuple[str, _Row]]

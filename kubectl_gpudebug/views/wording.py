@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
+from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.analysis.summary import GpuSummary, ProcessSummary, Summary, Tables, TracerSummary
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.records.trace import EndReason, Target
-from kubectl_gpudebug.views import units
-from kubectl_gpudebug.views.kernel_names import kernel_label
 
 EARLY_ENDS: dict[EndReason, str] = {
     "target-exited": "The target exited",

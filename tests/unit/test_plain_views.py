@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.kernel_names import short_name
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import Xid
 from kubectl_gpudebug.records.trace import ProcessExit
-from kubectl_gpudebug.views import units
 from kubectl_gpudebug.views.grid import elide
 from kubectl_gpudebug.views.json import print_json
-from kubectl_gpudebug.views.kernel_names import short_name
 from kubectl_gpudebug.views.ndjson import stream_ndjson
 from kubectl_gpudebug.views.report import print_report
 from kubectl_gpudebug.views.safe import printable

@@ -9,8 +9,8 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.summary import KernelSummary
-from kubectl_gpudebug.views import units
 from kubectl_gpudebug.views.safe import printable
 
 KEYS = (

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.tables import operation_rate
-from kubectl_gpudebug.views import units, wording
+from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.live.drawing import fitted, side_by_side, spread
 from kubectl_gpudebug.views.live.feed import Snapshot

@@ -5,8 +5,9 @@ from typing import NamedTuple, TypeVar
 
 from rich.text import Text
 
+from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.views import tables, units, wording
+from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.findings import labelled
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.live import rows

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar, get_args
 
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.analysis.summary import (
     CallSummary,
     CopySummary,
@@ -16,7 +17,6 @@ from kubectl_gpudebug.analysis.summary import (
     Tables,
 )
 from kubectl_gpudebug.views import wording
-from kubectl_gpudebug.views.kernel_names import kernel_label
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.tables import Owned
 

@@ -1,0 +1,60 @@
+"""From evidence to findings and a verdict."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis import rules
+from kubectl_gpudebug.analysis.evidence import Evidence, Rule
+from kubectl_gpudebug.analysis.summary import Finding, Summary
+
+LEAST_DURATION_S = 2.0
+LEAST_TRACED_S = 0.3
+
+_SEVERITY_ORDER = ("critical", "warning", "info")
+
+
+@cache
+def all_rules() -> dict[str, Rule]:
+    modules = (importlib.import_module(f"{rules.__name__}.{m.name}") for m in pkgutil.iter_modules(rules.__path__))
+    return {module.RULE.id: module.RULE for module in modules}
+
+
+def diagnose(evidence: Evidence) -> Summary:
+    found = [finding for rule in all_rules().values() for finding in rule.check(evidence)]
+    symptoms = {symptom for finding in found for symptom in all_rules()[finding.id].supersedes}
+    findings = tuple(sorted((finding for finding in found if finding.id not in symptoms), key=importance))
+    if any(finding.severity != "info" for finding in findings):
+        return replace(evidence.summary, verdict="problem", findings=findings)
+    doubt = _doubt(evidence.summary, {finding.id for finding in findings})
+    verdict = "inconclusive" if doubt else "healthy"
+    return replace(evidence.summary, verdict=verdict, inconclusive_reason=doubt, findings=findings)
+
+
+def importance(finding: Finding) -> tuple[int, int, float, str]:
+    severity = _SEVERITY_ORDER.index(finding.severity)
+    return severity, all_rules()[finding.id].kind, -(finding.cost_pct or 0), finding.id
+
+
+def _doubt(summary: Summary, found: set[str]) -> str | None:
+    """Why the lack of a warning proves nothing."""
+    end = summary.end.reason if summary.end else None
+    if end == "not-traced":
+        return "The pod could not be traced, and its history shows no GPU problem"
+    if end in ("agent-failed", "connection-lost", "memory-headroom"):
+        return "The trace was cut short, so what happened next is unknown"
+    if summary.duration_s < LEAST_DURATION_S:
+        return f"Less than {LEAST_DURATION_S:g} s has been traced"
+    if summary.calls is None:
+        return "No calls could be traced; the blind spots say why"
+    if "under-loaded" in found:
+        return None
+    if not summary.calls:
+        return "No CUDA call was seen. Trace for longer, or again when the job is working"
+    if summary.duration_s * (summary.tracer.coverage_pct or 0) / 100 < LEAST_TRACED_S:
+        return "Too few of the calls were traced. Trace for longer, or raise --max-overhead"
+    if summary.time.gpu_busy_pct is None:
+        return "How busy the GPU was is unknown; the blind spots say why"
+    return None

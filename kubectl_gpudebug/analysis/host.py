@@ -1,0 +1,51 @@
+"""The host's side over a trace."""
+
+import msgspec
+
+from kubectl_gpudebug.records.host import HostSample, Origin
+
+
+class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The container's. Rates are means over the trace; sizes and counts are the last."""
+
+    cpu_limit_cores: float | None = None
+    cpus: int | None = None
+    cpu_used_cores: float | None = None
+    throttled_pct: float | None = None  # of the scheduler's periods
+    throttled_before_pct: float | None = None  # the same before the tracer cost anything
+    run_queue_cores: float | None = None  # threads that were ready and had no CPU, on average
+    thread_count: int | None = None
+    disk_read_bytes_per_s: float | None = None
+    disk_written_bytes_per_s: float | None = None
+    network_received_bytes_per_s: float | None = None
+    network_sent_bytes_per_s: float | None = None
+    host_network: bool = False
+    shm_used_bytes: int | None = None
+    shm_total_bytes: int | None = None
+    busy_programs: tuple[tuple[str, float], ...] = ()  # names, with their cores
+
+
+class ThreadState(msgspec.Struct, frozen=True, kw_only=True):
+    tid: int
+    name: str
+    cpu_pct: float
+    run_queue_pct: float | None
+    usual_state: str  # running, sleeping, disk or stopped
+    usual_wait_channel: str | None
+
+
+class ProcessHost(msgspec.Struct, frozen=True, kw_only=True):
+    cpu_used_cores: float | None = None
+    thread_count: int | None = None
+    threads: tuple[ThreadState, ...] = ()
+    workers: int | None = None
+    workers_cpu_cores: float | None = None
+    origin: Origin | None = None
+
+
+class Host:
+    def add(self, record: HostSample | Origin) -> None: ...
+
+    def summary(self) -> HostSummary | None: ...
+
+    def of_process(self, process: int) -> ProcessHost | None: ...

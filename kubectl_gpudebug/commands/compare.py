@@ -1,0 +1,6 @@
+"""`compare`."""
+
+
+def compare() -> None:
+    """Not built yet."""
+    raise NotImplementedError

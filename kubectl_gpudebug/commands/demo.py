@@ -1,0 +1,6 @@
+"""`demo`."""
+
+
+def demo() -> None:
+    """Not built yet."""
+    raise NotImplementedError

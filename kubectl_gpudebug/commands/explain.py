@@ -1,0 +1,6 @@
+"""`explain`."""
+
+
+def explain() -> None:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`export`."""
+
+
+def export() -> None:
+    """Not built yet."""
+    raise NotImplementedError

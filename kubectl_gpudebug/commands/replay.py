@@ -1,0 +1,6 @@
+"""`replay`."""
+
+
+def replay() -> None:
+    """Not built yet."""
+    raise NotImplementedError
