@@ -43,6 +43,10 @@ def duration(duration_ns: float | None) -> str:
     return _scaled(duration_ns, 1000, ("ns", "µs", "ms", "s"))
 
 
+def cores(value: float | None) -> str:
+    return NA if value is None else f"{value:.{2 if value < 0.995 else 1}f}"
+
+
 def reading(value: float | None, unit: str) -> str:
     return NA if value is None else f"{value:.0f}{unit}"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
 from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.summary import GpuSummary, ProcessSummary, Summary, Tables, TracerSummary
+from kubectl_gpudebug.analysis.summary import GpuSummary, ProcessSummary, Summary, Tables, TimeSplit, TracerSummary
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.records.trace import EndReason, Target
 
@@ -14,6 +14,7 @@ EARLY_ENDS: dict[EndReason, str] = {
     "memory-headroom": "The tracer left because the pod came close to its memory limit",
     "connection-lost": "The connection to the agent was lost",
     "agent-failed": "The agent failed",
+    "recording-cut": "The recording was cut short",
 }
 NO_PROBES = "n/a: no probes were counting"
 NO_RETURN_PROBES = "n/a: return codes need return probes"
@@ -64,6 +65,14 @@ def activity(tables: Tables | Summary) -> list[str]:
     if collectives := operation_rate(tables.calls, "collective"):
         parts.append(f"{units.rate(collectives)} collectives/s")
     return parts
+
+
+def time_split(time: TimeSplit) -> str:
+    """Empty if it is unknown."""
+    if time.gpu_busy_pct is None:
+        return ""
+    busy, stalls, between = map(units.percent, (time.gpu_busy_pct, time.host_stall_pct, time.between_calls_pct))
+    return f"GPU busy {busy}, host stalls {stalls}, between calls {between}"
 
 
 def tracer_state(tracer: TracerSummary) -> list[str]:

@@ -31,7 +31,7 @@ def draw(snapshot: Snapshot, choices: Choices, status: Text, width: int, height:
     roomy = height >= _ROOMY_FROM
     gap = [Text()] if roomy else []
     top = [*_header(snapshot, status, width), *gap]
-    if verdict := verdict_lines(snapshot.summary, width, titles_only=not roomy)[: height // 8]:
+    if verdict := verdict_lines(snapshot.summary, width)[: height // 8]:
         top += [*verdict, *gap]
     room = max(1, height - len(top) - 1)
     if choices.zoom:

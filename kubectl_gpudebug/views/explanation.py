@@ -1,0 +1,103 @@
+"""`explain` as text: the verdict and its fixes, then what they rest on."""
+
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+from rich.text import Text
+
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.pace import ProcessPace
+from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.views import overview, wording
+from kubectl_gpudebug.views.findings import verdict_lines
+from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
+from kubectl_gpudebug.views.page import Section, entry, print_page, titled
+from kubectl_gpudebug.views.surroundings import history_lines, host_lines
+
+_TOP_THREADS = 4
+_TOP_SITES = 3
+_LEAST_SITE_PCT = 10
+
+
+def print_explanation(summary: Summary, out: TextIO | None = None) -> None:
+    print_page(lambda width: _sections(summary, width), out or sys.stdout)
+
+
+def _sections(summary: Summary, width: int) -> Iterator[Section]:
+    yield list(overview.subject_lines(summary, width))
+    yield verdict_lines(summary, width)
+    if not summary.end or summary.end.reason != "not-traced":
+        yield titled("TIME", _time(summary, width), "an estimate, from the calls and NVML")
+        yield _threads(summary, width)
+        yield titled("PYTHON", _python(summary, width))
+        yield titled("HOST", host_lines(summary.host, width))
+        yield titled("GPU", _gpu(summary, width))
+    yield titled("HISTORY", history_lines(summary.history, width))
+    yield overview.blind_spot_lines(summary, width)
+
+
+def _time(summary: Summary, width: int) -> Iterator[Text]:
+    least_busy = " (the least busy GPU)" if sum(gpu.time.gpu_busy_pct is not None for gpu in summary.gpus) > 1 else ""
+    split = wording.time_split(summary.time)
+    yield from entry("Split", split + least_busy if split else "n/a: it needs traced calls and utilisation", width)
+    paces = [process.pace for process in summary.processes if process.pace]
+    # The process that the split describes, as nearly as can be told.
+    pace = max(paces, key=lambda pace: (pace.time == summary.time, pace.stalls_per_s or 0), default=None)
+    if pace and (rhythm := ", ".join(_rhythm(pace))):
+        yield from entry("Pace", rhythm, width)
+
+
+def _rhythm(pace: ProcessPace) -> Iterator[str]:
+    if pace.steps_per_s is not None:
+        yield f"{units.rate(pace.steps_per_s)} steps/s"
+    if pace.stalls_per_s and pace.typical_stall_ns:
+        yield f"{units.rate(pace.stalls_per_s)} stalls/s of about {units.duration(pace.typical_stall_ns)}"
+
+
+def _threads(summary: Summary, width: int) -> list[Text]:
+    threads = [(process, thread) for process in summary.processes if process.pace for thread in process.pace.threads]
+    threads.sort(key=lambda owned: -owned[1].calls_per_s)
+    columns = (
+        Column("THREADS", left=True),
+        Column("PROCESS", left=True),
+        Column("CALLS/S", optional=1),
+        *map(Column, ("LAUNCH", "COPY", "SYNC", "ALLOC", "OUTSIDE CUDA")),
+    )
+    rows = [
+        (
+            Cell(f"  {thread.tid}"),
+            Cell(wording.process_name(process)),
+            Cell(units.rate(thread.calls_per_s)),
+            *(Cell(units.percent(share)) for share in (thread.launch_pct, thread.copy_pct, thread.sync_pct)),
+            *(Cell(units.percent(share)) for share in (thread.memory_pct, thread.outside_pct)),
+        )
+        for process, thread in threads[:_TOP_THREADS]
+    ]
+    lines = lay_out(Grid(columns, rows), width, fill=False) if rows else []
+    if len(threads) > len(rows):
+        lines.append(Text(f"  and {len(threads) - len(rows):,} more, which -o json lists", "dim"))
+    return lines
+
+
+def _python(summary: Summary, width: int) -> Iterator[Text]:
+    sampled = [process.python for process in summary.processes if process.python]
+    kinds = {"Stalls": [each.stalls for each in sampled], "Syncs": [each.syncs for each in sampled]}
+    if not any(map(any, kinds.values())):
+        kinds = {"Lately": [each.lately for each in sampled]}
+    for label, by_process in kinds.items():
+        # Ranks run the same code, so a line is told once, with its mean share.
+        with_sites = [sites for sites in by_process if sites]
+        shares: dict[str, float] = {}
+        for site in (site for sites in with_sites for site in sites):
+            shares[site.place] = shares.get(site.place, 0) + site.share_pct / len(with_sites)
+        for at, place in enumerate(sorted(shares, key=lambda place: -shares[place])[:_TOP_SITES]):
+            if not at or shares[place] >= _LEAST_SITE_PCT:
+                yield from entry("" if at else label, f"{place}, {units.percent(shares[place])} of samples", width)
+
+
+def _gpu(summary: Summary, width: int) -> Iterator[Text]:
+    yield from overview.gpu_lines(summary, width)
+    yield from overview.call_lines(summary, width)
+    yield from overview.error_lines(summary, width)
+    yield from overview.tracer_lines(summary, width)
