@@ -64,6 +64,10 @@ class FrameDecoder:
     def __init__(self) -> None:
         self._pending = bytearray()
 
+    @property
+    def pending_bytes(self) -> int:
+        return len(self._pending)
+
     def feed(self, chunk: bytes) -> Iterator[Record]:
         self._pending += chunk
         while len(self._pending) >= _LENGTH.size:
