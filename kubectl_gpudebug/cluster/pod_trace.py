@@ -13,9 +13,10 @@ from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running
 from kubectl_gpudebug.cluster.preflight import Plan, explain_denial, preflight
+from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
-from kubectl_gpudebug.records.trace import Target, TraceEnd
+from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.client import Session
 
 _STATUS_LAG_S = 6.0  # how long the kubelet is given to report a container's exit
@@ -41,7 +42,7 @@ class PodTrace:
         target = choose_container(pod, container)
         debugger = find_reusable(pod, image, target.name) or new_debug_container(image, target.name)
         self.plan = Plan(pod, target, debugger, request.force)
-        self._in_pod = False
+        self.changed_pod = False
 
     def check(self) -> None:
         for warning in preflight(self._api, self.plan):
@@ -60,7 +61,7 @@ class PodTrace:
 
     def remains(self) -> str:
         """What the trace has left in the pod, in plain words."""
-        if not self._in_pod:
+        if not self.changed_pod:
             return "The pod was not changed."
         return (
             f'The debug container "{self.plan.debugger.name}" exits by itself about a minute after its last use. '
@@ -71,7 +72,7 @@ class PodTrace:
         """None if the container's wait ran out just as we came."""
         self.check()
         pod, old = self.plan.pod, self.plan.debugger
-        self._in_pod = True
+        self.changed_pod = True
         self._progress.note(f'Reusing debug container "{old.name}"')
         try:
             return cleanup.enter_context(self._start())
@@ -81,17 +82,17 @@ class PodTrace:
                 raise
         fresh = new_debug_container(old.image, old.target_container_name)
         self.plan = Plan(self._api.get(pod.path, Pod), self.plan.target, fresh, self.plan.force)
-        self._in_pod = False
+        self.changed_pod = False
         return None
 
     def _inject(self) -> None:
         self.check()
         pod, debugger = self.plan.pod, self.plan.debugger
-        self._in_pod = True  # before the request: if its answer is lost, it may still have been stored
+        self.changed_pod = True  # before the request: if its answer is lost, it may still have been stored
         try:
             inject(self._api, pod, debugger)
         except ApiError as error:
-            self._in_pod = error.status >= 500
+            self.changed_pod = error.status >= 500
             raise explain_denial(error, pod) from error
         self._progress.note(f'Added privileged debug container "{debugger.name}" to pod "{pod.name}"')
 
@@ -107,15 +108,7 @@ class PodTrace:
             inside_pod=True,
             volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
         )
-        described = Target(
-            namespace=pod.metadata.namespace,
-            pod=pod.name,
-            uid=pod.metadata.uid,
-            container=target.name,
-            node=pod.spec.node_name,
-            image=target.image,
-            service_account=pod.spec.service_account_name or None,
-        )
+        described = describe_target(pod, target)
 
         def explain_end(end: TraceEnd) -> TraceEnd:
             # The agent lives in the target's PID namespace, so it dies with the target and cannot say so.

@@ -8,8 +8,9 @@ import msgspec
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import gpu_containers
-from kubectl_gpudebug.cluster.objects import Object, Pod, PodList, collection_path, pods_path
+from kubectl_gpudebug.cluster.objects import Container, Object, Pod, PodList, collection_path, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.trace import Target
 
 
 class Kind(NamedTuple):
@@ -103,6 +104,18 @@ def find_pods(api: Api, reference: Reference) -> list[Pod]:
     if not pods:
         raise GpuDebugError(f"{reference} has no pods", f"See why with: kubectl describe {reference} -n {namespace}")
     return sorted(pods, key=_preference)
+
+
+def describe_target(pod: Pod, container: Container | None) -> Target:
+    return Target(
+        namespace=pod.metadata.namespace,
+        pod=pod.name,
+        uid=pod.metadata.uid,
+        container=container.name if container else None,
+        node=pod.spec.node_name or None,
+        image=container.image if container else None,
+        service_account=pod.spec.service_account_name or None,
+    )
 
 
 def _preference(pod: Pod) -> tuple[bool, bool, str]:

@@ -47,6 +47,15 @@ def report_end(end: TraceEnd | None, remains: str) -> None:
         say(remains)
 
 
+def report_refusal(refusal: GpuDebugError, remains: str, *, answered: bool) -> None:
+    """Raises unless the pod's history gave an answer, so that a script cannot take "nothing found" for success."""
+    next_step = f"{remains}\n{refusal.next_step}"
+    if not answered:
+        raise GpuDebugError(refusal.cause, next_step, reason=refusal.reason)
+    cause = refusal.cause.replace("\n", "\n  ")
+    say(f"Not traced: {cause}\n{next_step}")
+
+
 def meets(threshold: Threshold, verdict: str, severities: Iterable[str]) -> bool:
     """`inconclusive` is the strictest: it passes only a trace that is known to be healthy."""
     if threshold is Threshold.inconclusive and verdict == "inconclusive":

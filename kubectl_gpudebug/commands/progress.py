@@ -45,6 +45,24 @@ class StderrProgress:
             ticker.join()
 
 
+class SharedProgress:
+    """For one of several traces that start at once, whose spinners would overwrite each other."""
+
+    def __init__(self, *, with_notes: bool) -> None:
+        self._with_notes = with_notes
+
+    def note(self, text: str) -> None:
+        if self._with_notes:
+            say(text)
+
+    def warn(self, text: str) -> None:
+        if self._with_notes:
+            say(f"warning: {text}")
+
+    def waiting(self, text: str) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+
 def _spin(text: str, done: threading.Event) -> None:
     started = time.monotonic()
     for frame in itertools.cycle("|/-\\"):

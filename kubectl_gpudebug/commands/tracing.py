@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 
 import typer
@@ -13,8 +14,10 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.pod_trace import PodTrace
-from kubectl_gpudebug.cluster.targets import POD, find_pods, parse_reference
+from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
+from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
+from kubectl_gpudebug.commands.job_folder import is_job_folder
 from kubectl_gpudebug.commands.progress import StderrProgress, say
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -32,6 +35,23 @@ class PodChoice:
     container: str | None
     image: str | None
     cluster: ClusterFlags
+
+
+@dataclass(frozen=True)
+class FoundPod:
+    api: Api
+    pod: Pod
+    container: str | None
+    image: str | None
+
+    def plan(self, request: TraceRequest, progress: Progress) -> PodTrace:
+        if not self.image:
+            raise GpuDebugError(
+                "no debug image is configured, and there is no default because it runs privileged",
+                "Build debug-image/Dockerfile, push it where your nodes can pull it, "
+                "and name it with --image or GPU_DEBUG_IMAGE.",
+            )
+        return PodTrace(self.api, self.pod, self.container, self.image, request, progress)
 
 
 @dataclass(frozen=True)
@@ -53,22 +73,38 @@ def choose_subject(
     return pid
 
 
-def plan_pod_trace(choice: PodChoice, request: TraceRequest) -> PodTrace:
+def recording_named(text: str) -> Path | None:
+    """An existing file wins over a TARGET. What can only be a path is one, so that the error is about the file."""
+    path = Path(text)
+    with contextlib.suppress(OSError):
+        if is_job_folder(path) or (path.exists() and not path.is_dir()):
+            return path
+    return path if text.startswith((".", "/", "~")) or text.endswith("/") else None
+
+
+def reference_in(target: str) -> Reference:
     try:
-        reference = parse_reference(choice.target)
+        return parse_reference(target)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="TARGET") from error
+
+
+def find_pod(choice: PodChoice) -> FoundPod:
+    reference = reference_in(choice.target)
     api = Api(load_context(choice.cluster))
     pods = find_pods(api, reference)
     if reference.kind is not POD:
         say(f'Chose pod "{pods[0].name}" of {reference}' + (f", which has {len(pods)}" if pods[1:] else ""))
-    if not choice.image:
-        raise GpuDebugError(
-            "no debug image is configured, and there is no default because it runs privileged",
-            "Build debug-image/Dockerfile, push it where your nodes can pull it, "
-            "and name it with --image or GPU_DEBUG_IMAGE.",
-        )
-    return PodTrace(api, pods[0], choice.container, choice.image, request, StderrProgress())
+    return FoundPod(api, pods[0], choice.container, choice.image)
+
+
+def plan_pod_trace(choice: PodChoice, request: TraceRequest) -> PodTrace:
+    return find_pod(choice).plan(request, StderrProgress())
+
+
+def in_words(trace: PodTrace) -> str:
+    pod, container = trace.plan.pod, trace.plan.target
+    return f"{pod.metadata.namespace}/{pod.name} (container {container.name}, node {pod.spec.node_name})"
 
 
 @contextlib.contextmanager
@@ -96,9 +132,7 @@ def open_trace(
             trace = plan_pod_trace(subject, request)
             with saying_what_remains(trace):
                 session = cleanup.enter_context(trace.open(meanwhile))
-            pod, container = trace.plan.pod, trace.plan.target
-            words = f"{pod.metadata.namespace}/{pod.name} (container {container.name}, node {pod.spec.node_name})"
-            opened = OpenTrace(session, words, trace.remains())
+            opened = OpenTrace(session, in_words(trace), trace.remains())
         cleanup.enter_context(stopping_on_signals(session.stop))
         yield opened
 
