@@ -8,7 +8,7 @@ from kubectl_gpudebug.analysis.calls import Call, Calls
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
-from kubectl_gpudebug.analysis.host import Host
+from kubectl_gpudebug.analysis.host_tally import Host
 from kubectl_gpudebug.analysis.pace import Pace, ProcessPace, TimeSplit
 from kubectl_gpudebug.analysis.processes import MAX_PROCESSES, Processes, TracedProcess, combine
 from kubectl_gpudebug.analysis.stacks import Stacks
@@ -119,6 +119,8 @@ class Fold:
         tables = tabulate(total, self._watched_ns, self.start)
         start = self.start
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
+        if self._history:
+            blind_spots += (note[:_MAX_TEXT] for note in self._history.notes[:MAX_BLIND_SPOTS])
         if self.processes.any_unlisted:
             blind_spots.append(f"Only {MAX_PROCESSES} processes are listed; the totals include the others.")
         return Summary(

@@ -71,6 +71,10 @@ class Api:
         with self._request("GET", path, query or {}, _READ_TIMEOUT_S) as response:
             return msgspec.json.decode(response.read(), type=kind)
 
+    def read(self, path: str, query: Query, limit_bytes: int) -> bytes:
+        with self._request("GET", path, query, _READ_TIMEOUT_S) as response:
+            return response.read(limit_bytes)
+
     def patch(self, path: str, change: object, kind: type[T], *, dry_run: bool = False) -> Answer[T]:
         query = {"dryRun": "All"} if dry_run else {}
         with self._request("PATCH", path, query, _ADMISSION_TIMEOUT_S, msgspec.json.encode(change)) as response:

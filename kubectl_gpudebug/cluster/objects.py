@@ -64,6 +64,7 @@ class PodSpec(Object, frozen=True):
     service_account_name: str = ""
     runtime_class_name: str = ""
     host_users: bool = True
+    host_network: bool = False
     os: Named | None = None
 
 
@@ -71,6 +72,8 @@ class StateDetail(Object, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int | None = None
+    started_at: str | None = None
+    finished_at: str | None = None
 
 
 class ContainerState(Object, frozen=True):
@@ -84,10 +87,21 @@ class ContainerStatus(Object, frozen=True):
     container_id: str = msgspec.field(default="", name="containerID")
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    restart_count: int = 0
+
+
+class Condition(Object, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
 
 
 class PodStatus(Object, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()

@@ -1,8 +1,44 @@
-"""What Kubernetes knows of the target's past. The client writes it."""
+"""What Kubernetes knows of the target's past. The client writes it. Each `age_s` is from when it was read."""
 
-from kubectl_gpudebug.records.base import Record
+from typing import Literal
+
+from kubectl_gpudebug.records.base import Part, Record
+
+LogErrorKind = Literal["out-of-memory", "cuda", "nccl", "xid", "shared-memory"]
+
+
+class Termination(Part, frozen=True):
+    exit_code: int | None = None
+    reason: str | None = None
+    age_s: float | None = None
+
+
+class PodEvent(Part, frozen=True):
+    """A warning."""
+
+    reason: str
+    message: str
+    count: int = 1
+    age_s: float | None = None
+
+
+class LogError(Part, frozen=True):
+    kind: LogErrorKind
+    text: str  # from where the error begins in its line
+    count: int = 1  # of the lines that differ from it only in their numbers
+    age_s: float | None = None  # of the last of them
+    previous: bool = False  # from before the last restart
 
 
 class PodHistory(Record, frozen=True):
     phase: str | None = None
     restart_count: int | None = None
+    state: Literal["running", "waiting", "terminated"] | None = None  # of the container
+    running_s: float | None = None
+    reason: str | None = None  # why it does not run, such as Evicted, Unschedulable or CrashLoopBackOff
+    message: str | None = None
+    termination: Termination | None = None  # the latest
+    memory_limit: str | None = None
+    events: tuple[PodEvent, ...] = ()  # newest first
+    log_errors: tuple[LogError, ...] = ()  # in order of first appearance
+    notes: tuple[str, ...] = ()  # what could not be read
