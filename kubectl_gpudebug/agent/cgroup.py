@@ -20,7 +20,14 @@ class CpuThrottling:
 
     periods: int
     throttled_periods: int
-    throttled_ns: int
+    throttled_ns: int  # summed over the CPUs
+
+    def since(self, earlier: "CpuThrottling") -> "CpuThrottling":
+        return CpuThrottling(
+            self.periods - earlier.periods,
+            self.throttled_periods - earlier.throttled_periods,
+            self.throttled_ns - earlier.throttled_ns,
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,17 @@ class Cgroup:
             quota, _, period = self._read_if_present("cpu.max").partition(" ")
         return int(quota) / int(period) if quota.isdigit() else None
 
+    def cpu_used_ns(self) -> int | None:
+        """On v1 it is the cpuacct controller that knows."""
+        try:
+            return (
+                int(self._read("cpuacct.usage"))
+                if self.version == 1
+                else self._counters("cpu.stat")["usage_usec"] * 1000
+            )
+        except (FileNotFoundError, KeyError):
+            return None
+
     def cpu_throttling(self) -> CpuThrottling | None:
         try:
             stat = self._counters("cpu.stat")
@@ -88,17 +106,19 @@ class Cgroup:
         return {key: int(value) for key, value in map(str.split, self._read(name).splitlines())}
 
 
+def cgroup_names(process_dir: Path) -> dict[tuple[str, ...], PurePosixPath]:
+    """A process's cgroup in each hierarchy, by that hierarchy's controllers. v2 lists none."""
+    rows = (line.split(":", 2) for line in os.fsdecode((process_dir / "cgroup").read_bytes()).split("\n") if line)
+    return {tuple(listed.split(",")) if listed else (): PurePosixPath(path) for _, listed, path in rows}
+
+
 def find_cgroup(controller: str, process_dir: Path = Path("/proc/self"), root: Path = Path("/")) -> Cgroup | None:
     """The cgroup that rules a process's `controller`, in that process's own mounts, which lie under `root`.
 
     For another container, pass /proc/PID and /proc/PID/root. /sys/fs/cgroup itself is never assumed to be the
     answer: in a privileged container on v2 it is the node's root.
     """
-    names = {}
-    for line in os.fsdecode((process_dir / "cgroup").read_bytes()).split("\n"):
-        if line:
-            _, listed, path = line.split(":", 2)
-            names[tuple(listed.split(",")) if listed else ()] = PurePosixPath(path)
+    names = cgroup_names(process_dir)
     controllers = next((key for key in names if controller in key), ())
     if (name := names.get(controllers)) is None:
         return None

@@ -10,6 +10,8 @@ import msgspec
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner, read_proc
 from kubectl_gpudebug.agent.guard.budget import Guard
+from kubectl_gpudebug.agent.host.own_cost import OwnCost
+from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes import policy
 from kubectl_gpudebug.agent.probes.functions import APIS
@@ -34,6 +36,9 @@ class Run:
         self._scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
         self._gpus = GpuWatcher(request, client.send)
         self._stacks = StackWatcher(client.send) if request.stacks else None
+        self._own_cost = OwnCost(request.inside_pod)
+        self._host: HostSampler | None = None
+        self._processes: list[ProcessStatus] = []
         self._watched: list[int] = []
         self._tracer: Tracer | None = None
         self._interval_start_ns = self._cpu_ns = self._unsent_events = 0
@@ -46,13 +51,25 @@ class Run:
         finally:
             self._guard.release()
             self._gpus.close()
+            if self._host:
+                self._host.close()
             if self._stacks:
                 self._stacks.close()
+
+    @property
+    def _active(self) -> dict[int, ProcessStatus]:
+        return self._tracer.active if self._tracer else {}
 
     def _start(self) -> None:
         processes = self._scanner.scan()
         if not processes:
             raise self._no_target()
+        self._host = HostSampler(
+            processes,
+            container=not self._request.pid,
+            host_network=self._request.host_network,
+            pod_throttling=self._guard.throttling_before,
+        )
         rig = None
         if why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
             self._client.send(BlindSpot("no-probes", why_not))
@@ -62,6 +79,8 @@ class Run:
         self._interval_start_ns = time.monotonic_ns()
         self._follow(self._scanner.scan())
         self._guard.settle()
+        self._host.start(self._processes, self._active, time.monotonic_ns())
+        self._own_cost.take_ns()
         self._cpu_ns = time.process_time_ns()
         self._client.send(
             TraceStart(
@@ -115,6 +134,7 @@ class Run:
         return TraceEnd(reason, detail, stopped_ns, detach_ns)
 
     def _follow(self, processes: list[ProcessStatus]) -> bool:
+        self._processes = processes
         if self._tracer:
             self._tracer.follow(processes)
             if self._stacks:
@@ -135,6 +155,7 @@ class Run:
     def _send_interval(self, end_ns: int) -> None:
         start_ns, self._interval_start_ns = self._interval_start_ns, end_ns
         interval = self._tracer.collect(start_ns, end_ns) if self._tracer else Interval(start_ns, end_ns)
+        self._send_host(interval)
         cpu_before_ns, self._cpu_ns = self._cpu_ns, time.process_time_ns()
         anonymous = re.search(rb"RssAnon:\s*(\d+)", read_proc(os.getpid(), "status"))
         self._client.send(
@@ -146,6 +167,12 @@ class Run:
             )
         )
         self._unsent_events = 0
+
+    def _send_host(self, interval: Interval) -> None:
+        if self._host:
+            now_ns, cost_ns = time.monotonic_ns(), self._own_cost.take_ns()
+            for record in self._host.sample(self._processes, self._active, interval, now_ns, cost_ns):
+                self._client.send(record)
 
     def _no_target(self) -> GpuDebugError:
         if self._request.pid:

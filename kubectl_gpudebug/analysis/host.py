@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubectl_gpudebug.records.host import HostSample, Origin
+from kubectl_gpudebug.records.host import Origin
 
 
 class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -13,6 +13,8 @@ class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
     cpu_used_cores: float | None = None
     throttled_pct: float | None = None  # of the scheduler's periods
     throttled_before_pct: float | None = None  # the same before the tracer cost anything
+    throttled_cores: float | None = None  # CPUs on which a thread was held back by the limit, on average
+    tracer_cpu_cores: float | None = None  # what the agent took from the pod's quota while that was running out
     run_queue_cores: float | None = None  # threads that were ready and had no CPU, on average
     thread_count: int | None = None
     disk_read_bytes_per_s: float | None = None
@@ -41,11 +43,3 @@ class ProcessHost(msgspec.Struct, frozen=True, kw_only=True):
     workers: int | None = None
     workers_cpu_cores: float | None = None
     origin: Origin | None = None
-
-
-class Host:
-    def add(self, record: HostSample | Origin) -> None: ...
-
-    def summary(self) -> HostSummary | None: ...
-
-    def of_process(self, process: int) -> ProcessHost | None: ...

@@ -29,6 +29,7 @@ class TraceRequest(Record, frozen=True):
     layer: Literal["driver", "runtime"] = "driver"
     max_overhead_pct: float = 5.0
     stacks: bool = True
+    host_network: bool = False  # from the pod's spec
 
 
 class Heartbeat(Record, frozen=True):

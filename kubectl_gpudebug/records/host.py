@@ -52,12 +52,16 @@ class HostSample(Record, frozen=True):
     shm_total_bytes: int | None = None
     processes: tuple[ProcessLoad, ...] = ()
     programs: tuple[ProgramLoad, ...] = ()
+    throttled_ns: int | None = None  # summed over the CPUs on which a thread was held back
+    throttled_before_pct: float | None = None  # of the periods from the container's start to the tracer's
+    tracer_cpu_ns: int | None = None  # what the agent took from a quota that it shares with the target and that ran out
 
 
 class Connection(Part, frozen=True):
     address: str  # of the peer
     port: int
     count: int = 1
+    inbound: bool = False  # the peer connected to us, and `port` is the one that it connected to
 
 
 class Origin(Record, frozen=True):
@@ -66,7 +70,7 @@ class Origin(Record, frozen=True):
     process: int
     executable: str | None = None
     sha256: str | None = None
-    parents: tuple[str, ...] = ()  # their commands, nearest first
+    parents: tuple[str, ...] = ()  # their commands, nearest first; outside the target, only their names
     age_s: float | None = None
     connections: tuple[Connection, ...] | None = None
     listening_ports: tuple[int, ...] | None = None
