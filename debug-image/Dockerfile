@@ -12,6 +12,7 @@ COPY debug-image/requirements.txt /src/
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi; \
     pip install --no-cache-dir --root-user-action ignore --only-binary :all: --target /out/packages -r /src/requirements.txt
+RUN mv /out/packages/bin/py-spy /out/
 COPY debug-image/gpu-debug.c /src/
 RUN gcc -Os -Wall -Wextra -Werror -static -s -o /out/gpu-debug /src/gpu-debug.c
 
@@ -21,7 +22,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libstdc++6 python3-bpfcc \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/debconf/*-old
 COPY --from=build /out/packages /usr/lib/python3/dist-packages
-COPY --from=build /out/gpu-debug /usr/local/bin/gpu-debug
+COPY --from=build /out/gpu-debug /out/py-spy /usr/local/bin/
 CMD ["gpu-debug", "wait"]
 
 # Last, so that a change to the code rebuilds nothing else.
