@@ -17,6 +17,7 @@ LEAST_PAUSED_IF_NEW_PCT = 25.0
 THROTTLED_BEFORE_PCT = 10.0
 LEAST_SHARE_OF_IDLE = 1 / 3
 TRACER_MARGIN = 2.0
+MOST_PAUSED = 0.999
 HEADROOM = 1.25
 POOL_THREADS_PER_CORE = 4
 LEAST_POOL_THREADS = 16
@@ -30,9 +31,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if (host.throttled_pct or 0) < LEAST_THROTTLED_PCT or (idle_pct := _idle_pct(summary)) is None:
         return
     limit = host.cpu_limit_cores
-    demand = max(limit, host.cpu_used_cores or 0) + host.throttled_cores
-    # A thread that often sleeps loses less than its share of the demand: at most the time for which it was held.
-    paused_pct = 100 * min(host.throttled_cores, host.throttled_cores / demand)
+    # The kernel sums throttled time over CPUs. Share it among the threads that ran, of which there was at least one.
+    paused_pct = 100 * min(MOST_PAUSED, host.throttled_cores / max(1, limit + host.throttled_cores))
+    demand = limit / (1 - paused_pct / 100)
     own_pct = paused_pct - TRACER_MARGIN * 100 * _tracer_cores(summary, host) / limit
     known_before = (host.throttled_before_pct or 0) >= THROTTLED_BEFORE_PCT
     least_pct = LEAST_PAUSED_PCT if known_before else LEAST_PAUSED_IF_NEW_PCT
@@ -46,7 +47,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         evidence=(
             f"Throttled in {units.percent(host.throttled_pct)} of the scheduler's periods{before}, "
             f"which paused the work for an estimated {units.percent(paused_pct)} of the time",
-            f"It wants about {_cpus(round(demand, 1))}"
+            f"It wants about {_cpus(round(demand, 1 if demand >= 1 else 2))}"
             + (f", with {units.counted(host.thread_count, 'thread')}" if host.thread_count else ""),
         ),
         fix=_fix(summary, host, limit, demand),
