@@ -1,0 +1,132 @@
+"""One process's pace: its exact totals, divided as the model of its queue says."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.event_sample import Run
+from kubectl_gpudebug.analysis.host_time import HostTime, Shares, ThreadTime
+from kubectl_gpudebug.analysis.links import SLOWEST_FACTOR
+from kubectl_gpudebug.analysis.queue_model import Fit, fit_queue, fit_totals, surely_idle
+from kubectl_gpudebug.analysis.steps import calls_per_step
+from kubectl_gpudebug.analysis.stretch import Stretch
+from kubectl_gpudebug.records.trace import Api
+
+_LEAST_SAMPLED_CALLS = 8
+
+
+class TimeSplit(msgspec.Struct, frozen=True, kw_only=True):
+    gpu_busy_pct: float | None = None
+    host_stall_pct: float | None = None
+    between_calls_pct: float | None = None
+
+
+class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
+    time: TimeSplit = TimeSplit()  # of the GPU that it feeds
+    steps_per_s: float | None = None
+    stalls_per_s: float | None = None
+    typical_stall_ns: int | None = None
+    upload_after_stall_bytes: int | None = None  # None unless most stall time ends in an upload
+    threads: tuple[ThreadTime, ...] = ()
+    copying_pct: float | None = None  # the part of `between_calls_pct` in which the GPU only copied
+    least_stall_pct: float | None = None  # with no `time`: the gaps that began with nothing queued
+    from_events: bool = False  # else from totals alone, which is coarser
+
+
+def split(busy_pct: float, between_calls_pct: float) -> TimeSplit:
+    busy = round(busy_pct * 10)
+    between = max(0, min(1000 - busy, round(between_calls_pct * 10)))
+    return TimeSplit(
+        gpu_busy_pct=busy / 10, host_stall_pct=(1000 - busy - between) / 10, between_calls_pct=between / 10
+    )
+
+
+@dataclass
+class Model:
+    """A process's sampled calls and totals at one moment. Fitting is slow, so it is put off and done once."""
+
+    process: int
+    apis: Sequence[Api]
+    runs: Sequence[Run]
+    shares: Shares
+    _fitted: tuple[float | None, Fit] | None = None
+
+    @cached_property
+    def stretches(self) -> list[Stretch]:
+        found = [stretch for run in self.runs for stretch in run.stretches(self.process, self.apis)]
+        return found if sum(stretch.calls for stretch in found) >= _LEAST_SAMPLED_CALLS else []
+
+    @cached_property
+    def calls_per_step(self) -> float | None:
+        return calls_per_step(self.stretches)
+
+    def fit(self, busy_pct: float | None) -> Fit:
+        if self._fitted is None or self._fitted[0] != busy_pct:
+            if busy_pct is None:
+                self._fitted = None, surely_idle(self.stretches)
+            else:
+                self._fitted = busy_pct, fit_queue(self.stretches, *_while_calling(self.shares, busy_pct)[:2])
+        return self._fitted[1]
+
+
+def pace_of(host: HostTime, model: Model | None, busy_pct: float | None, busy_then_pct: float | None) -> ProcessPace:
+    """`busy_then_pct` is the GPU's utilisation up to the moment of `model`."""
+    shares = host.shares()
+    model = model if model and model.stretches else None
+    step_calls = model.calls_per_step if model else None
+    pace = ProcessPace(steps_per_s=host.per_s(host.calls / step_calls) if step_calls else None, from_events=bool(model))
+    if host.calls and not host.timed:
+        return pace
+    pace = replace(pace, threads=host.threads())
+    if busy_pct is None:
+        if model is None:
+            return pace
+        fit = model.fit(None)
+        least_pct = round(100 * shares.gaps * fit.idle_in_gaps, 1) if fit.typical_stall_ns else 0.0
+        return _with_stalls(replace(pace, least_stall_pct=least_pct), fit, host, shares)
+
+    if model and busy_then_pct is not None:
+        fit = model.fit(busy_then_pct)
+    else:
+        fit = fit_totals(*_while_calling(shares, busy_pct))
+    between, copying = _between_calls(shares, fit, busy_pct)
+    pace = replace(pace, time=split(busy_pct, 100 * between), copying_pct=round(100 * copying, 1))
+    return _with_stalls(pace, fit, host, shares)
+
+
+def _while_calling(shares: Shares, busy_pct: float) -> tuple[float, float, float]:
+    """The shares of gaps, of an empty queue and of waits, leaving out the intervals without a call."""
+    calling = max(1e-9, 1 - shares.silent)
+    empty = max(0.0, 1 - busy_pct / 100 - shares.silent - shares.copies)
+    return shares.gaps / calling, empty / calling, shares.waits / calling
+
+
+def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, float]:
+    """The share of time that the GPU was idle outside gaps, and the part of that in which it copied."""
+    idle = max(0.0, 1 - busy_pct / 100 - shares.silent)
+    elsewhere = 1 - shares.silent - shares.gaps
+    stalled, starved = shares.gaps * fit.idle_in_gaps, elsewhere * fit.idle_elsewhere
+    # What the queue does not explain is idle time while the host waited, and so copies, if there were enough of them.
+    copying = min(idle, max(0.0, min(idle - stalled - starved, shares.copies * SLOWEST_FACTOR)))
+    if stalled + starved > idle:
+        stalled *= idle / (stalled + starved)
+    between = min(idle - stalled, elsewhere + copying)
+    return between, min(between, copying)
+
+
+def _with_stalls(pace: ProcessPace, fit: Fit, host: HostTime, shares: Shares) -> ProcessPace:
+    gap_share = shares.gaps + shares.silent
+    if fit.stalls_per_gap_s is not None:
+        return replace(
+            pace,
+            stalls_per_s=min(host.per_s(host.gap_count), round(fit.stalls_per_gap_s * gap_share, 2)),
+            typical_stall_ns=fit.typical_stall_ns,
+            upload_after_stall_bytes=fit.upload_bytes,
+        )
+    if pace.from_events or not host.gap_count or not pace.time.host_stall_pct:
+        return pace
+    mean_ns = round(gap_share * host.traced_ns / host.gap_count)
+    return replace(pace, stalls_per_s=host.per_s(host.gap_count), typical_stall_ns=mean_ns)

@@ -1,0 +1,44 @@
+"""A job's step, found from the calls that come round once in each: an upload, a graph, the loss's kernel, a sync."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median_low
+
+from kubectl_gpudebug.analysis.stretch import Stretch
+
+_LEAST_REPEATS = 3
+_TOLERANCE = 0.1
+_REGULAR_SHARE = 0.75
+_MOST_DISTANCES = 64  # for each call of a stretch
+
+
+def calls_per_step(stretches: Sequence[Stretch]) -> float | None:
+    """Counted in calls, since a step's time varies with every stall and its calls do not. None if nothing recurs."""
+    periods = sorted(_periods(stretches))
+    votes = {period: sum(abs(other - period) <= period * _TOLERANCE for other in periods) for period in set(periods)}
+    if not votes:
+        return None
+    # An inner loop recurs too, and so does a log line every few steps. The step is the longest that many calls share.
+    longest = max(period for period, count in votes.items() if count * 2 >= max(votes.values()))
+    step = median_low(period for period in periods if abs(longest - period) <= longest * _TOLERANCE)
+    return step if step > 1 else None
+
+
+def _periods(stretches: Sequence[Stretch]) -> list[int]:
+    distances: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    counts: defaultdict[tuple[int, int], int] = defaultdict(int)
+    for stretch in stretches:
+        for call, places in stretch.places.items():
+            counts[call] += len(places)
+            distances[call] += [after - before for before, after in pairwise(places[:_MOST_DISTANCES])]
+    calls = sum(stretch.calls for stretch in stretches)
+    periods = []
+    for call, apart in distances.items():
+        if len(apart) >= _LEAST_REPEATS:
+            period = median_low(apart)
+            regular = sum(abs(distance - period) <= period * _TOLERANCE for distance in apart)
+            throughout = 0.7 < counts[call] * period / calls < 1.4
+            if throughout and regular >= len(apart) * _REGULAR_SHARE:
+                periods.append(period)
+    return periods
