@@ -132,7 +132,10 @@ class Fold:
             copies=tables.copies,
             errors=tables.errors,
             time=time,
-            gpus=tuple(replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit())) for gpu in self.gpus.summary()),
+            gpus=tuple(
+                replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit()))
+                for gpu in self.gpus.summary(self.processes.nvml_pids())
+            ),
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
             history=self._history,

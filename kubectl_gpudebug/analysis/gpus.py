@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter, deque
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.summary import GpuSummary, XidSummary
+from kubectl_gpudebug.analysis.tenants import Tenants
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 
 MAX_GPUS = 64  # eight GPUs of seven MIG slices fit
@@ -18,6 +20,19 @@ _MAX_XID_CODES = 256
 
 def plausible(reading: float | None, limit: float = 1e18) -> float | None:
     return reading if reading is not None and math.isfinite(reading) and 0 <= reading <= limit else None
+
+
+def gpu_label(gpu: GpuSummary) -> str:
+    return gpu.uuid if gpu.index is None or gpu.mig else f"GPU {gpu.index}"
+
+
+def peak_pct(gpu: GpuSummary) -> float:
+    """0 if it is unknown."""
+    return min(100.0, 100 * (gpu.memory_peak_bytes or 0) / gpu.memory_total_bytes) if gpu.memory_total_bytes else 0.0
+
+
+def fullest(gpus: Iterable[GpuSummary]) -> GpuSummary | None:
+    return max(filter(peak_pct, gpus), key=peak_pct, default=None)
 
 
 @dataclass(slots=True)
@@ -49,6 +64,7 @@ class GpuReadings:
         self._memory_peak_bytes: int | None = None
         self._throttle_reasons: list[str] | None = None
         self._xids: Counter[int] = Counter()
+        self._tenants = Tenants()
 
     def add(self, record: Gpu | GpuSample | Xid) -> None:
         if isinstance(record, Gpu):
@@ -58,8 +74,9 @@ class GpuReadings:
         elif len(self._xids) < _MAX_XID_CODES or record.code in self._xids:
             self._xids[record.code] += 1
 
-    def summary(self) -> GpuSummary:
+    def summary(self, own_pids: Set[int] = frozenset()) -> GpuSummary:
         gpu = self.details
+        shares = self._tenants.shares(own_pids)
         last = self.history[-1] if self.history else GpuSample(gpu.uuid, 0)
         return GpuSummary(
             uuid=gpu.uuid,
@@ -81,6 +98,9 @@ class GpuReadings:
             pcie_tx_bytes_per_s=self._pcie_tx.value,
             pcie_rx_bytes_per_s=self._pcie_rx.value,
             xids=tuple(XidSummary(code=code, count=count) for code, count in self._xids.most_common()),
+            own_utilization_pct=shares.own_utilization_pct,
+            others_utilization_pct=shares.others_utilization_pct,
+            others_memory_bytes=shares.others_memory_bytes,
         )
 
     def _add_sample(self, sample: GpuSample) -> None:
@@ -91,6 +111,7 @@ class GpuReadings:
             temperature_c=plausible(sample.temperature_c),
         )
         self.history.append(replace(sample, processes=None))
+        self._tenants.add(sample)
         self._utilization.add(sample.utilization_pct)
         self._power.add(sample.power_w)
         self._pcie_tx.add(plausible(sample.pcie_tx_bytes_per_s))
@@ -116,8 +137,8 @@ class Gpus:
             self.by_uuid[record.uuid] = GpuReadings(record.uuid)
         self.by_uuid[record.uuid].add(record)
 
-    def summary(self) -> tuple[GpuSummary, ...]:
-        return tuple(gpu.summary() for gpu in self.by_uuid.values())
+    def summary(self, own_pids: Set[int] = frozenset()) -> tuple[GpuSummary, ...]:
+        return tuple(gpu.summary(own_pids) for gpu in self.by_uuid.values())
 
     def used_by(self, pid: int | None) -> tuple[tuple[str, ...] | None, int | None]:
         """A process's GPUs, and its memory on them.

@@ -43,6 +43,11 @@ class Processes:
         traced = self.listed.get(process)
         return traced.details.pid if traced and traced.details else None
 
+    def nvml_pids(self) -> set[int]:
+        """Empty once some are no longer listed, since those would be taken for another tenant's."""
+        pids = (traced.nvml_pid for traced in self.listed.values())
+        return set() if self.any_unlisted else {pid for pid in pids if pid is not None}
+
     def total(self) -> Tally:
         total = combine(traced.tally for traced in self.listed.values())
         total.merge(self._unlisted)

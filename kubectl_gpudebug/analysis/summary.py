@@ -122,6 +122,9 @@ class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
     pcie_tx_bytes_per_s: float | None
     pcie_rx_bytes_per_s: float | None
     xids: tuple[XidSummary, ...]
+    own_utilization_pct: float | None = None
+    others_utilization_pct: float | None = None
+    others_memory_bytes: int | None = None
     time: TimeSplit = TimeSplit()
 
 

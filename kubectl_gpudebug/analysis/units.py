@@ -59,6 +59,14 @@ def memory(used_bytes: int | None, total_bytes: int | None) -> str:
     return f"{used_bytes / 2**30:.1f}/{total_bytes / 2**30:.0f} GiB"
 
 
+def period(duration_s: float) -> str:
+    """Roughly, in one unit."""
+    for name, unit_s in (("days", 86400), ("h", 3600), ("min", 60)):
+        if duration_s >= 2 * unit_s:
+            return f"{duration_s / unit_s:,.0f} {name}"
+    return f"{duration_s:.0f} s"
+
+
 def clock(duration_s: float) -> str:
     minutes, seconds = divmod(int(duration_s), 60)
     hours, minutes = divmod(minutes, 60)
