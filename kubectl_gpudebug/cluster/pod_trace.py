@@ -106,6 +106,7 @@ class PodTrace:
             self._request,
             container_id=pod.status_of(target.name).container_id.rpartition("://")[2],
             inside_pod=True,
+            host_network=pod.spec.host_network,
             volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
         )
         described = describe_target(pod, target)
