@@ -1,6 +1,92 @@
-"""`export`."""
+"""`export`: a recording in a form that others can open."""
+
+import math
+from enum import StrEnum, auto
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands.replay import Recording
+
+_MANY_CALLS = 3_000_000
 
 
-def export() -> None:
-    """Not built yet."""
-    raise NotImplementedError
+class Format(StrEnum):
+    perfetto = auto()
+    html = auto()
+
+
+_SUFFIXES = {Format.perfetto: ".pftrace", Format.html: ".html"}
+
+
+def _parse_offset_s(text: str) -> float:
+    return 0.0 if text in ("0", "0s") else options.parse_duration_s(text)
+
+
+FormatChoice = Annotated[Format, typer.Option("--format", help="A trace of every call, or a one-page report.")]
+Destination = Annotated[
+    Path | None,
+    typer.Option("--output-file", metavar="FILE", help="Default: the recording's name with .pftrace or .html, here."),
+]
+From = Annotated[
+    float | None, typer.Option("--from", parser=_parse_offset_s, metavar="TIME", help="Perfetto: start this far in.")
+]
+To = Annotated[
+    float | None, typer.Option("--to", parser=_parse_offset_s, metavar="TIME", help="Perfetto: end this far in.")
+]
+
+
+def export(
+    file: Recording,
+    format: FormatChoice,
+    output_file: Destination = None,
+    overwrite: options.Overwrite = False,
+    from_s: From = None,
+    to_s: To = None,
+    debug: options.Debug = False,
+) -> None:
+    """Turn a recording into a Perfetto trace or an HTML report.
+
+    The report is one file, which needs no network and runs no script. Open a Perfetto trace at ui.perfetto.dev.
+
+    \b
+    Examples:
+      kubectl gpu-debug export slow.gpudebug --format html
+      kubectl gpu-debug export slow.gpudebug --format perfetto --from 2m --to 2m10s
+    """
+    from kubectl_gpudebug.analysis import units
+    from kubectl_gpudebug.analysis.fold import Fold
+    from kubectl_gpudebug.commands.output_file import OutputFile
+    from kubectl_gpudebug.commands.progress import StderrProgress, say
+    from kubectl_gpudebug.commands.recording import open_recording
+
+    if format is Format.html and (from_s, to_s) != (None, None):
+        raise typer.BadParameter("--from and --to are for --format perfetto; a report covers the whole recording")
+    window_s = (from_s or 0, math.inf if to_s is None else to_s)
+    if window_s[0] >= window_s[1]:
+        raise typer.BadParameter("--to must be later than --from")
+    source = open_recording(file)
+    path = output_file or Path(file.name).with_suffix(_SUFFIXES[format])
+    output = OutputFile(path, overwrite=overwrite)
+    if path.exists() and path.samefile(file):
+        raise typer.BadParameter(f"{path} is the recording itself", param_hint="--output-file")
+
+    calls = None
+    with StderrProgress().waiting(f"Reading {file}"), output.writing() as out:
+        if format is Format.perfetto:
+            from kubectl_gpudebug.views.perfetto.trace import write_perfetto
+
+            calls = write_perfetto(source, out, *window_s)
+        else:
+            from kubectl_gpudebug.views.html.report import html_report
+
+            fold = Fold()
+            for record in source:
+                fold.add(record)
+            out.write(html_report(fold.summary(), fold.timeline.spans).encode())
+        size = units.size(out.tell())
+    say(f"Wrote {path} ({size}" + (")" if calls is None else f", {units.counted(calls, 'call')})"))
+    if calls and calls > _MANY_CALLS:
+        say("warning: a browser may not hold this many calls. Choose a part with --from and --to.")

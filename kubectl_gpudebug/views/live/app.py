@@ -16,6 +16,7 @@ from textual.widgets import Input
 
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.records.source import RecordSource
+from kubectl_gpudebug.session.playback import Playback
 from kubectl_gpudebug.views.live import dialogs, layout, rows
 from kubectl_gpudebug.views.live.feed import Feed
 
@@ -44,7 +45,7 @@ def run_live(source: RecordSource) -> Summary:
     feed = Feed(source)
     try:
         # Without the mouse, the terminal's own selection can copy a name.
-        LiveApp(feed).run(mouse=False)
+        LiveApp(feed, source if isinstance(source, Playback) else None).run(mouse=False)
     finally:
         summary = feed.summary()
         if summary.end is None:
@@ -104,12 +105,13 @@ class LiveApp(App[None]):
     class SourceEnded(Message):
         pass
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, feed: Feed, playback: Playback | None = None) -> None:
         super().__init__()
         self.register_theme(_THEME)
         self.theme = _THEME.name
         self.ansi_theme_dark = PALETTE
         self._feed = feed
+        self._playback = playback
         self._snapshot = feed.snapshot()
         self._choices = rows.Choices()
         self._canvas = Canvas()
@@ -148,6 +150,8 @@ class LiveApp(App[None]):
 
     def action_pause(self) -> None:
         self._paused = not self._paused
+        if self._playback:
+            self._playback.paused = self._paused
         if not self._paused:
             self._snapshot = self._feed.snapshot()
         self._redraw()
@@ -199,6 +203,8 @@ class LiveApp(App[None]):
             self._redraw()
 
     def _status(self) -> Text:
+        if self._playback:
+            return Text(self._playback.status, "bold magenta")
         if self._detaching:
             return Text("DETACHING (q leaves now)", "bold yellow")
         if self._paused:
