@@ -2,13 +2,14 @@
 
 import importlib
 import pkgutil
+from collections.abc import Collection
 from functools import cache
 
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
-from kubectl_gpudebug.analysis.evidence import Evidence, Rule
-from kubectl_gpudebug.analysis.summary import Finding, Summary
+from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.summary import Finding, Summary, Verdict
 
 LEAST_DURATION_S = 2.0
 LEAST_TRACED_S = 0.3
@@ -23,19 +24,37 @@ def all_rules() -> dict[str, Rule]:
 
 
 def diagnose(evidence: Evidence) -> Summary:
-    found = [finding for rule in all_rules().values() for finding in rule.check(evidence)]
+    return conclude(evidence.summary, check(evidence))
+
+
+def check(evidence: Evidence, kinds: Collection[Kind] = tuple(Kind)) -> list[Finding]:
+    return [finding for rule in all_rules().values() if rule.kind in kinds for finding in rule.check(evidence)]
+
+
+def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
     symptoms = {symptom for finding in found for symptom in all_rules()[finding.id].supersedes}
     findings = tuple(sorted((finding for finding in found if finding.id not in symptoms), key=importance))
     if any(finding.severity != "info" for finding in findings):
-        return replace(evidence.summary, verdict="problem", findings=findings)
-    doubt = _doubt(evidence.summary, {finding.id for finding in findings})
-    verdict = "inconclusive" if doubt else "healthy"
-    return replace(evidence.summary, verdict=verdict, inconclusive_reason=doubt, findings=findings)
+        return replace(summary, verdict="problem", findings=findings)
+    doubt = _doubt(summary, {finding.id for finding in findings})
+    verdict: Verdict = "inconclusive" if doubt else "healthy"
+    return replace(summary, verdict=verdict, inconclusive_reason=doubt, findings=findings)
 
 
 def importance(finding: Finding) -> tuple[int, int, float, str]:
     severity = _SEVERITY_ORDER.index(finding.severity)
     return severity, all_rules()[finding.id].kind, -(finding.cost_pct or 0), finding.id
+
+
+def shortfall(summary: Summary) -> str | None:
+    """Why a trace's figures are too few to judge by."""
+    if summary.duration_s < LEAST_DURATION_S:
+        return f"Less than {LEAST_DURATION_S:g} s has been traced"
+    if summary.calls is None:
+        return "No calls could be traced; the blind spots say why"
+    if summary.calls and summary.duration_s * (summary.tracer.coverage_pct or 0) / 100 < LEAST_TRACED_S:
+        return "Too few of the calls were traced. Trace for longer, or raise --max-overhead"
+    return None
 
 
 def _doubt(summary: Summary, found: set[str]) -> str | None:
@@ -45,16 +64,12 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
         return "The pod could not be traced, and its history shows no GPU problem"
     if end in ("agent-failed", "connection-lost", "memory-headroom"):
         return "The trace was cut short, so what happened next is unknown"
-    if summary.duration_s < LEAST_DURATION_S:
-        return f"Less than {LEAST_DURATION_S:g} s has been traced"
-    if summary.calls is None:
-        return "No calls could be traced; the blind spots say why"
+    if reason := shortfall(summary):
+        return reason
     if "under-loaded" in found:
         return None
     if not summary.calls:
         return "No CUDA call was seen. Trace for longer, or again when the job is working"
-    if summary.duration_s * (summary.tracer.coverage_pct or 0) / 100 < LEAST_TRACED_S:
-        return "Too few of the calls were traced. Trace for longer, or raise --max-overhead"
     if summary.time.gpu_busy_pct is None:
         return "How busy the GPU was is unknown; the blind spots say why"
     return None

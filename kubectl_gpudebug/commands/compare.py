@@ -1,6 +1,92 @@
-"""`compare`."""
+"""`compare`: why one pod or recording is behind another."""
+
+from enum import StrEnum, auto
+from typing import Annotated
+
+import typer
+
+from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands.explain import DEFAULT_DURATION_S
 
 
-def compare() -> None:
-    """Not built yet."""
-    raise NotImplementedError
+class Format(StrEnum):
+    text = auto()
+    json = auto()
+
+
+First = Annotated[str, typer.Argument(metavar="A", show_default=False, help="A pod, TYPE/NAME or a recording.")]
+Second = Annotated[str, typer.Argument(metavar="B", show_default=False, help="Another. The order does not matter.")]
+Output = Annotated[Format, typer.Option("--output", "-o", help="json includes both summaries.")]
+
+
+def compare(
+    a: First,
+    b: Second,
+    container: options.Container = None,
+    image: options.Image = None,
+    duration_s: options.Duration = None,
+    output: Output = Format.text,
+    stacks: options.Stacks = True,
+    layer: options.LayerChoice = options.Layer.driver,
+    max_overhead_pct: options.MaxOverhead = 5.0,
+    force: options.Force = False,
+    trust_nvml: options.TrustNvml = False,
+    allow_single_step: options.AllowSingleStep = False,
+    attach_method: options.Method = options.AttachMethod.auto,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    as_user: options.AsUser = None,
+    as_groups: options.AsGroups = None,
+    debug: options.Debug = False,
+) -> None:
+    """Say why one pod or recording is slower than another.
+
+    Pods are traced at the same time, for 15 s, as attach does. Ctrl-C ends the traces early, with an answer.
+
+    \b
+    Examples:
+      kubectl gpu-debug compare vllm-0 vllm-1 -n serving
+      kubectl gpu-debug compare yesterday.gpudebug trainer-0
+    """
+    import sys
+
+    from kubectl_gpudebug.analysis.comparison import compare_summaries
+    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+    from kubectl_gpudebug.commands.progress import say
+    from kubectl_gpudebug.commands.together import summarize_together
+    from kubectl_gpudebug.commands.tracing import PodChoice, recording_named
+    from kubectl_gpudebug.errors import GpuDebugError
+    from kubectl_gpudebug.records.control import TraceRequest
+    from kubectl_gpudebug.views.comparison import print_comparison
+    from kubectl_gpudebug.views.json import print_json
+
+    if a == b:
+        raise typer.BadParameter("A and B are the same; name two pods or recordings")
+    cluster = ClusterFlags(namespace, context, kubeconfig, as_user, tuple(as_groups or ()))
+    subjects = [recording_named(name) or PodChoice(name, container, image, cluster) for name in (a, b)]
+    if duration_s and not any(isinstance(subject, PodChoice) for subject in subjects):
+        raise typer.BadParameter("A and B are recordings, so they take no --duration")
+    request = TraceRequest(
+        duration_s=duration_s or DEFAULT_DURATION_S,
+        force=force,
+        trust_nvml=trust_nvml,
+        allow_single_step=allow_single_step,
+        attach_method=attach_method.value,
+        layer=layer.value,
+        max_overhead_pct=max_overhead_pct,
+        stacks=stacks,
+    )
+    first, second = summarize_together(subjects, request)
+    comparison = compare_summaries(a, first.summary, b, second.summary)
+    if output is Format.json:
+        print_json(comparison, sys.stdout)
+    else:
+        print_comparison(comparison)
+    sides = ((a, first), (b, second))
+    for name, result in sides:
+        if result.remains:
+            say(f"{name}: {result.remains}")
+    for name, result in sides:
+        if refusal := result.refusal:
+            raise GpuDebugError(f"{name} was not traced: {refusal.cause}", refusal.next_step, reason=refusal.reason)

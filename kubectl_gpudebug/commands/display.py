@@ -20,7 +20,7 @@ def is_full_screen(output: OutputFormat) -> bool:
 
 
 def load_view(output: OutputFormat) -> View:
-    """Imports only the view that is needed. It shows the records, then prints their summary."""
+    """Imports only the view that is needed. It shows one source's records, then prints their summary."""
     if output is OutputFormat.ndjson:
         from kubectl_gpudebug.views.ndjson import stream_ndjson
 
@@ -32,16 +32,24 @@ def load_view(output: OutputFormat) -> View:
 
         return _then(summarize, lambda summary: print_json(summary, sys.stdout))
 
+    from kubectl_gpudebug.analysis.watch import Watch
     from kubectl_gpudebug.views.report import print_report
 
+    watch = Watch()
     if is_full_screen(output):
         from kubectl_gpudebug.views.live.app import run_live
 
-        return _then(run_live, lambda summary: print_report(summary, sys.stdout, brief=True))
+        return _then(
+            lambda source: run_live(source, watch),
+            lambda summary: print_report(summary, sys.stdout, brief=True, standing=watch.standing),
+        )
 
     from kubectl_gpudebug.views.stream import stream_text
 
-    return _then(lambda source: stream_text(source, sys.stdout), lambda summary: print_report(summary, sys.stdout))
+    return _then(
+        lambda source: stream_text(source, sys.stdout, watch),
+        lambda summary: print_report(summary, sys.stdout, standing=watch.standing),
+    )
 
 
 def _then(follow: View, finish: Callable[["Summary"], None]) -> View:

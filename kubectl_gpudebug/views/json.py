@@ -1,4 +1,4 @@
-"""`-o json`: one summary."""
+"""`-o json`: one document."""
 
 import json
 from typing import Any, TextIO
@@ -9,13 +9,21 @@ from msgspec.structs import asdict
 from kubectl_gpudebug.analysis.summary import Summary
 
 
-def print_json(summary: Summary, out: TextIO) -> None:
+def print_json(result: msgspec.Struct, out: TextIO) -> None:
     # ASCII only, so that a name from the target cannot steer the terminal that shows it.
-    out.write(json.dumps(summary_document(summary), indent=2, ensure_ascii=True) + "\n")
+    out.write(json.dumps(_plain(result), indent=2, ensure_ascii=True) + "\n")
     out.flush()
 
 
 def summary_document(summary: Summary) -> dict[str, Any]:
-    document: dict[str, Any] = msgspec.to_builtins(summary)
-    # On the wire a record has a tag and omits its defaults. Here every field is present.
-    return document | {"target": asdict(summary.target), "end": asdict(summary.end) if summary.end else None}
+    document: dict[str, Any] = _plain(summary)
+    return document
+
+
+def _plain(value: object) -> Any:
+    """On the wire a record has a tag and omits its defaults. Here every field is present."""
+    if isinstance(value, msgspec.Struct):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    return [_plain(each) for each in value] if isinstance(value, tuple | list) else value

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.summary import SCHEMA, Summary
+from kubectl_gpudebug.analysis.watch import Change, Standing, Watch
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
@@ -25,7 +26,8 @@ _Fields = dict[str, Any]
 
 
 def stream_ndjson(source: RecordSource, out: TextIO) -> Summary:
-    fold = Fold()
+    watch = Watch()
+    fold = watch.fold
     # Calls wait for their interval, which brings the names of their errors.
     held: list[EventBatch] = []
 
@@ -35,12 +37,14 @@ def stream_ndjson(source: RecordSource, out: TextIO) -> Summary:
         held.clear()
 
     for record in source:
-        fold.add(record)
+        before = watch.standing
+        changes = watch.add(record)
         if isinstance(record, EventBatch) and record.packed:
             held.append(record)
         if isinstance(record, Interval | TraceEnd) or sum(map(len, held)) > _MAX_HELD_CALLS:
             release()
         out.writelines(_line(kind, fields) for kind, fields in _describe(record, fold))
+        out.writelines(_line(kind, fields) for kind, fields in _news(changes, before, watch))
         out.flush()
     release()
     summary = fold.summary()
@@ -83,6 +87,14 @@ def _describe(record: Record, fold: Fold) -> Iterator[tuple[str, _Fields]]:
                 "dropped_events": record.dropped_events,
             }
             yield "interval", at(record.end_ns) | tracer | asdict(window.tables)
+
+
+def _news(changes: list[Change], before: Standing, watch: Watch) -> Iterator[tuple[str, _Fields]]:
+    now, at = watch.standing, {"at_s": watch.fold.duration_ns / 1e9}
+    for change in changes:
+        yield "finding", at | {"state": change.state} | asdict(change.finding)
+    if now.verdict != before.verdict:
+        yield "verdict", at | {name: getattr(now, name) for name in ("verdict", "inconclusive_reason", "window_s")}
 
 
 def _without(record: Record, *names: str) -> _Fields:

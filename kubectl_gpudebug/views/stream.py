@@ -5,8 +5,8 @@ from typing import TextIO
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.watch import Change, Standing, Watch
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, Xid
@@ -24,8 +24,8 @@ _NOTICES_SHOWN = 32
 _MAX_LINE = 500
 
 
-def stream_text(source: RecordSource, out: TextIO) -> Summary:
-    narrator = _Narrator()
+def stream_text(source: RecordSource, out: TextIO, watch: Watch | None = None) -> Summary:
+    narrator = _Narrator(watch or Watch())
     for record in source:
         lines = list(narrator.add(record))
         at_s = narrator.fold.duration_ns / 1e9
@@ -35,8 +35,9 @@ def stream_text(source: RecordSource, out: TextIO) -> Summary:
 
 
 class _Narrator:
-    def __init__(self) -> None:
-        self.fold = Fold()
+    def __init__(self, watch: Watch) -> None:
+        self.fold = watch.fold
+        self._watch = watch
         self._intervals: list[Interval] = []
         self._told_until_ns = 0
         self._new_calls = 0
@@ -45,7 +46,8 @@ class _Narrator:
 
     def add(self, record: Record) -> Iterator[str]:
         notice = self._notice(record)
-        self.fold.add(record)
+        before = self._watch.standing
+        changes = self._watch.add(record)
         if notice:
             self._notices += 1
             if self._notices <= _NOTICES_SHOWN:
@@ -56,6 +58,7 @@ class _Narrator:
             self._intervals.append(record)
             if self.fold.duration_ns - self._told_until_ns >= _LINE_EVERY_NS or len(self._intervals) >= _MAX_INTERVALS:
                 yield from self._last_second()
+            yield from _news(changes, before, self._watch.standing)
 
     def _notice(self, record: Record) -> str | None:
         """What is new in a record that has not been added yet."""
@@ -115,6 +118,19 @@ class _Narrator:
         self._turn += 1
         chosen = [group[self._turn % len(group)] for group in (failures, launches, others) if group]
         return sorted(chosen[:_CALLS_SHOWN], key=lambda call: call.at_s)
+
+
+def _news(changes: list[Change], before: Standing, now: Standing) -> Iterator[str]:
+    for change in changes:
+        finding = change.finding
+        if change.state == "cleared":
+            yield f"CLEARED {finding.id}"
+            continue
+        yield f"{finding.severity.upper()} {finding.id}: {finding.title}"
+        yield from (f"  why: {evidence}" for evidence in finding.evidence)
+        yield f"  fix: {finding.fix}"
+    if now.verdict != before.verdict and now.verdict != "problem":
+        yield f"{now.verdict.upper()}: {now.inconclusive_reason or f'no problem in the last {now.window_s:.0f} s'}"
 
 
 def _call_line(call: Call) -> str:

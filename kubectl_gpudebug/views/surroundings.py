@@ -10,6 +10,7 @@ from kubectl_gpudebug.records.pod import PodHistory
 from kubectl_gpudebug.views.page import entry
 
 _TOP_PROGRAMS = 3
+_TOP_LINES = 3
 
 
 def host_lines(host: HostSummary | None, width: int) -> Iterator[Text]:
@@ -41,5 +42,36 @@ def _cpu(host: HostSummary) -> str:
 def history_lines(history: PodHistory | None, width: int) -> Iterator[Text]:
     if history is None:
         return
-    restarts = "restarts n/a" if history.restart_count is None else units.counted(history.restart_count, "restart")
-    yield from entry("Pod", f"{history.phase or units.NA}, {restarts}", width)
+    state = [history.reason or history.phase or units.NA]
+    if history.running_s is not None:
+        state.append(f"up for {_span(history.running_s)}")
+    if history.restart_count is not None:
+        state.append(units.counted(history.restart_count, "restart"))
+    yield from entry("Pod", ", ".join(state) + (f": {history.message}" if history.message else ""), width)
+    if last := history.termination:
+        code = units.NA if last.exit_code is None else last.exit_code
+        yield from entry("Ended", f"{last.reason or 'terminated'}, exit code {code}{_when(last.age_s)}", width)
+    events = [f"{each.reason}: {each.message}{_when(each.age_s, each.count)}" for each in history.events]
+    errors = [
+        f"{'Before the restart: ' if each.previous else ''}{each.text}{_when(each.age_s, each.count)}"
+        for each in history.log_errors
+    ]
+    for label, texts in (("Events", events), ("Log", errors)):
+        for index, text in enumerate(texts[:_TOP_LINES]):
+            yield from entry("" if index else label, text, width)
+        if len(texts) > _TOP_LINES:
+            yield from entry("", f"and {len(texts) - _TOP_LINES:,} more, which -o json lists", width, "dim")
+
+
+def _when(age_s: float | None, count: int = 1) -> str:
+    notes = [f"{count:,} times"] if count > 1 else []
+    if age_s is not None:
+        notes.append(f"{_span(age_s)} ago")
+    return f" ({', '.join(notes)})" if notes else ""
+
+
+def _span(duration_s: float) -> str:
+    for unit, unit_s in (("d", 86400), ("h", 3600), ("min", 60)):
+        if duration_s >= 2 * unit_s:
+            return f"{duration_s / unit_s:.0f} {unit}"
+    return f"{duration_s:.0f} s"

@@ -15,6 +15,7 @@ from textual.widget import Widget
 from textual.widgets import Input
 
 from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.watch import Watch
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.session.playback import Playback
 from kubectl_gpudebug.views.live import dialogs, layout, rows
@@ -41,8 +42,8 @@ PALETTE = TerminalTheme(
 )
 
 
-def run_live(source: RecordSource) -> Summary:
-    feed = Feed(source)
+def run_live(source: RecordSource, watch: Watch | None = None) -> Summary:
+    feed = Feed(source, watch)
     try:
         # Without the mouse, the terminal's own selection can copy a name.
         LiveApp(feed, source if isinstance(source, Playback) else None).run(mouse=False)
@@ -89,6 +90,7 @@ class LiveApp(App[None]):
         Binding("ctrl+c,ctrl+q", "detach", priority=True),
         Binding("q", "detach"),
         Binding("question_mark,h", "help"),
+        Binding("f", f"zoom({rows.PANELS.index('findings')})"),
         Binding("space", "pause"),
         Binding("s", "sort"),
         Binding("slash", "filter"),

@@ -14,6 +14,7 @@ from kubectl_gpudebug.analysis.summary import KernelSummary
 from kubectl_gpudebug.views.safe import printable
 
 KEYS = (
+    ("f", "show all findings, with their evidence and fixes"),
     ("space", "pause the view; the trace goes on"),
     ("s", "sort by count, rate, host time or name"),
     ("/", "filter by call, kernel, direction, error or PID"),
@@ -26,7 +27,7 @@ KEYS = (
     ("q, ctrl+c", "detach and quit; again to leave without waiting"),
 )
 _NOTES = (
-    "Rates are for the last two seconds traced; counts and percentiles for the whole trace. "
+    "The verdict is for the last minute at most, and rates for the last two seconds traced; counts and percentiles for the whole trace. "
     "Host time is how long the caller waited, not how long the GPU ran. n/a means that it cannot be seen."
 )
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.summary import Summary, Window
+from kubectl_gpudebug.analysis.watch import Standing, Watch
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.source import RecordSource
@@ -18,7 +18,8 @@ _RECENT_INTERVALS = 4
 
 @dataclass(frozen=True)
 class Snapshot:
-    summary: Summary
+    summary: Summary  # its figures alone: the verdict is in `standing`
+    standing: Standing
     recent: Window
     gpu_samples: dict[str, tuple[GpuSample, ...]]
     blind_spots: dict[str, str]
@@ -27,11 +28,12 @@ class Snapshot:
 
 
 class Feed:
-    def __init__(self, source: RecordSource) -> None:
+    def __init__(self, source: RecordSource, watch: Watch | None = None) -> None:
         self.intervals = 0
         self.failure: Exception | None = None
         self._source = source
-        self._fold = Fold()
+        self._watch = watch or Watch()
+        self._fold = self._watch.fold
         self._recent: deque[Interval] = deque(maxlen=_RECENT_INTERVALS)
         self._lock = threading.Lock()
 
@@ -49,7 +51,8 @@ class Feed:
         fold = self._fold
         with self._lock:
             return Snapshot(
-                summary=fold.summary(),
+                summary=fold.evidence().summary,
+                standing=self._watch.standing,
                 recent=fold.window(self._recent),
                 gpu_samples={uuid: tuple(gpu.history) for uuid, gpu in fold.gpus.by_uuid.items()},
                 blind_spots=dict(fold.blind_spots),
@@ -65,7 +68,7 @@ class Feed:
         try:
             for record in self._source:
                 with self._lock:
-                    self._fold.add(record)
+                    self._watch.add(record)
                     if isinstance(record, Interval):
                         self.intervals += 1
                         # Between the windows of a partial trace, the last rates stay on the screen.

@@ -8,12 +8,12 @@ from rich.text import Text
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.views import wording
-from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.live.drawing import fitted, side_by_side, spread
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.live.gpus import gpu_lines
 from kubectl_gpudebug.views.live.panels import Panel, panel
 from kubectl_gpudebug.views.live.rows import Choices, PanelName
+from kubectl_gpudebug.views.live.verdict import all_findings, banner
 from kubectl_gpudebug.views.safe import printable
 
 _TWO_COLUMNS_FROM = 150
@@ -31,8 +31,8 @@ def draw(snapshot: Snapshot, choices: Choices, status: Text, width: int, height:
     roomy = height >= _ROOMY_FROM
     gap = [Text()] if roomy else []
     top = [*_header(snapshot, status, width), *gap]
-    if verdict := verdict_lines(snapshot.summary, width)[: height // 8]:
-        top += [*verdict, *gap]
+    if choices.zoom != "findings":
+        top += [*banner(snapshot, width, roomy=roomy)[: height // 3], *gap]
     room = max(1, height - len(top) - 1)
     if choices.zoom:
         body, last_position = _enlarged(choices.zoom, snapshot, choices, width, room)
@@ -69,7 +69,7 @@ def _header(snapshot: Snapshot, status: Text, width: int) -> list[Text]:
 
 
 def _footer(choices: Choices, width: int) -> Text:
-    keys = [("q", "quit"), ("?", "help")]
+    keys = [("q", "quit"), ("?", "help"), ("f", "findings")]
     if choices.zoom or choices.filter:
         keys.append(("esc", "back"))
     keys += [
@@ -90,8 +90,8 @@ def _footer(choices: Choices, width: int) -> Text:
 
 
 def _enlarged(name: PanelName, snapshot: Snapshot, choices: Choices, width: int, room: int) -> Frame:
-    if name == "gpus":
-        lines = gpu_lines(snapshot, width, room, scrolls=True)
+    if name in ("gpus", "findings"):
+        lines = gpu_lines(snapshot, width, room, scrolls=True) if name == "gpus" else all_findings(snapshot, width)
         last_position = max(0, len(lines) - room)
         return Frame(lines[min(choices.position, last_position) :], last_position)
     only = panel(name, snapshot, choices, width)

@@ -22,7 +22,7 @@ from kubectl_gpudebug.views.tables import Owned
 
 Sort = Literal["count", "rate", "time", "name"]
 SORTS: tuple[Sort, ...] = get_args(Sort)
-PanelName = Literal["gpus", "calls", "kernels", "copies", "errors", "processes", "blind spots", "trace"]
+PanelName = Literal["gpus", "calls", "kernels", "copies", "errors", "processes", "blind spots", "trace", "findings"]
 PANELS: tuple[PanelName, ...] = get_args(PanelName)
 
 _Row = TypeVar("_Row", CallSummary, KernelSummary, CopySummary, ErrorSummary)

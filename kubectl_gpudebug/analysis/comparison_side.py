@@ -1,0 +1,118 @@
+"""One trace, reduced to figures that do not depend on its length or its coverage."""
+
+from collections import defaultdict
+from statistics import median
+
+import msgspec
+
+from kubectl_gpudebug.analysis.summary import Summary, Verdict
+from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.records.totals import Direction
+from kubectl_gpudebug.records.trace import Operation
+
+_SAME_MIX = 0.9  # the part of two traces' launches that must be of the same kernels
+_WORKING_SHARE = 0.1  # of the busiest process's launches
+
+
+class Load(msgspec.Struct, frozen=True, kw_only=True):
+    """Over all processes, apart from `steps_per_s`, which is their median. A step's figures are one process's."""
+
+    steps_per_s: float | None = None
+    launches_per_s: float | None = None
+    graphs_per_s: float | None = None
+    syncs_per_s: float | None = None
+    copies_per_s: float | None = None
+    upload_bytes_per_s: float | None = None
+    download_bytes_per_s: float | None = None
+    launches_per_step: float | None = None
+    graphs_per_step: float | None = None
+    syncs_per_step: float | None = None
+    copies_per_step: float | None = None
+    upload_bytes_per_step: float | None = None
+    download_bytes_per_step: float | None = None
+    working_processes: int | None = None
+
+    @property
+    def submissions_per_s(self) -> float:
+        return (self.launches_per_s or 0) + (self.graphs_per_s or 0)
+
+
+class Side(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    verdict: Verdict
+    utilization_pct: float | None  # the mean of its GPUs
+    load: Load
+    summary: Summary
+
+    @property
+    def busy_pct(self) -> float | None:
+        estimate = self.summary.time.gpu_busy_pct
+        return self.utilization_pct if estimate is None else estimate
+
+    def has(self, *finding_ids: str) -> bool:
+        return any(finding.id in finding_ids for finding in self.summary.findings)
+
+
+def side_of(name: str, summary: Summary) -> Side:
+    readings = [gpu.utilization_pct for gpu in summary.gpus if gpu.utilization_pct is not None]
+    utilization_pct = round(sum(readings) / len(readings), 2) if readings else None
+    return Side(
+        name=name, verdict=summary.verdict, utilization_pct=utilization_pct, load=_load(summary), summary=summary
+    )
+
+
+def do_the_same_work(one: Side, other: Side) -> bool:
+    """If they do, their launch rates measure their progress, and more surely than steps, which are inferred."""
+    first, second = _mix(one), _mix(other)
+    overlap = sum(min(first[name], second[name]) for name in sorted(first.keys() & second.keys()))
+    return overlap >= _SAME_MIX and one.load.working_processes == other.load.working_processes
+
+
+def _mix(side: Side) -> dict[str, float]:
+    """Each kernel's share of the launches."""
+    rates: defaultdict[str, float] = defaultdict(float)
+    for kernel in side.summary.kernels or ():
+        rates[kernel.name if kernel.named else "(unnamed)"] += kernel.per_s or 0
+    rates["(graphs)"] = side.load.graphs_per_s or 0
+    total = sum(rates.values())
+    return {name: rate / total for name, rate in rates.items()} if total else {}
+
+
+def _load(summary: Summary) -> Load:
+    calls = summary.calls
+    if calls is None or any(call.per_s is None for call in calls):
+        return Load()
+    submissions = [
+        (process, operation_rate(process.calls or (), "launch") + operation_rate(process.calls or (), "graph"))
+        for process in summary.processes
+    ]
+    most = max((rate for _, rate in submissions), default=0)
+    working = [process for process, rate in submissions if rate and rate >= _WORKING_SHARE * most]
+    steps = [process.pace.steps_per_s for process in working if process.pace and process.pace.steps_per_s]
+    steps_per_s = median(steps) if steps else None
+
+    def per_s(operation: Operation) -> float:
+        return round(operation_rate(calls, operation), 3)
+
+    def moved(direction: Direction) -> float:
+        return sum(copy.bytes_per_s or 0 for copy in summary.copies or () if copy.direction == direction)
+
+    def per_step(rate: float) -> float | None:
+        return round(rate / steps_per_s / len(working), 3) if steps_per_s else None
+
+    return Load(
+        steps_per_s=steps_per_s,
+        launches_per_s=per_s("launch"),
+        graphs_per_s=per_s("graph"),
+        syncs_per_s=per_s("sync"),
+        copies_per_s=per_s("copy"),
+        upload_bytes_per_s=moved("HtoD"),
+        download_bytes_per_s=moved("DtoH"),
+        launches_per_step=per_step(per_s("launch")),
+        graphs_per_step=per_step(per_s("graph")),
+        syncs_per_step=per_step(per_s("sync")),
+        copies_per_step=per_step(per_s("copy")),
+        upload_bytes_per_step=per_step(moved("HtoD")),
+        download_bytes_per_step=per_step(moved("DtoH")),
+        working_processes=len(working),
+    )

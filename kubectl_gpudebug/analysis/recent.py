@@ -1,0 +1,70 @@
+"""A fold of the last 20 to 60 seconds. A fold cannot forget, so a younger one takes over from time to time."""
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.fold import Fold
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.gpu import Gpu
+from kubectl_gpudebug.records.host import HostSample, Origin
+from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import KernelName, Process, ProcessExit, Target
+
+SHORTEST_NS = 20_000_000_000
+LONGEST_NS = 60_000_000_000
+_MAX_CONTEXT = 50_000
+
+
+class RecentFold:
+    def __init__(self, whole: Fold) -> None:
+        """The caller adds each record to `whole` first. It serves as the window until it is too long."""
+        self.fold = self._whole = whole
+        self._next: Fold | None = None
+        # What is said only once, by process (or None) and by what it is about.
+        self._context: dict[tuple[int | None, type[Record], object], Record] = {}
+
+    def add(self, record: Record) -> None:
+        self._remember(record)
+        if self.fold is not self._whole:
+            self.fold.add(record)
+        if self._next:
+            self._next.add(record)
+        if not isinstance(record, Interval):
+            return
+        if self._next and self._next.duration_ns >= SHORTEST_NS:
+            self.fold, self._next = self._next, None
+        if not self._next and self.fold.duration_ns >= LONGEST_NS - SHORTEST_NS:
+            self._next = self._begin(record.end_ns)
+
+    def _begin(self, at_ns: int) -> Fold:
+        fold, start = Fold(), self._whole.start
+        for record in self._context.values():
+            fold.add(record)
+        if start:
+            fold.add(replace(start, at_ns=at_ns, unix_ns=start.unix_ns + at_ns - start.at_ns))
+        return fold
+
+    def _remember(self, record: Record) -> None:
+        process: int | None = None
+        about: object = None
+        match record:
+            case Target() | PodHistory():
+                pass
+            case HostSample() if self._whole.start is None:  # how the pod fared before it was traced
+                pass
+            case Gpu():
+                about = record.uuid
+            case Process():
+                process = record.id
+            case Origin():
+                process = record.process
+            case KernelName():
+                process, about = record.process, record.handle
+            case ProcessExit():
+                self._context = {key: kept for key, kept in self._context.items() if key[0] != record.process}
+                return
+            case _:
+                return
+        key = (process, type(record), about)
+        if len(self._context) < _MAX_CONTEXT or key in self._context:
+            self._context[key] = record

@@ -1,0 +1,101 @@
+"""`compare` as text: the difference that explains the gap, then the two side by side."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import TextIO
+
+from rich.text import Text
+
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.comparison import Comparison, Outcome
+from kubectl_gpudebug.analysis.comparison_causes import Difference
+from kubectl_gpudebug.analysis.comparison_side import Side
+from kubectl_gpudebug.views.findings import fix_lines, why_lines
+from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
+from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled
+from kubectl_gpudebug.views.safe import printable
+
+_LABELS: dict[Outcome, tuple[str, str]] = {
+    "explained": ("CAUSE    ", "bold yellow"),
+    "unexplained": ("UNEXPLAINED  ", "bold magenta"),
+    "no-gap": ("NO GAP   ", "bold green"),
+    "inconclusive": ("INCONCLUSIVE  ", "bold magenta"),
+}
+_LABEL_WIDTH = 26
+
+_Figure = tuple[str, Callable[[Side], float | None], Callable[[float | None], str]]
+_FIGURES: tuple[_Figure, ...] = (
+    ("GPU utilisation", lambda side: side.utilization_pct, units.percent),
+    ("GPU busy (estimate)", lambda side: side.summary.time.gpu_busy_pct, units.percent),
+    ("host stalls (estimate)", lambda side: side.summary.time.host_stall_pct, units.percent),
+    ("between calls (estimate)", lambda side: side.summary.time.between_calls_pct, units.percent),
+    ("steps/s (estimate)", lambda side: side.load.steps_per_s, units.rate),
+    ("eager launches/s", lambda side: side.load.launches_per_s, units.rate),
+    ("graph launches/s", lambda side: side.load.graphs_per_s, units.rate),
+    ("syncs/s", lambda side: side.load.syncs_per_s, units.rate),
+    ("uploads", lambda side: side.load.upload_bytes_per_s, units.throughput),
+    ("downloads", lambda side: side.load.download_bytes_per_s, units.throughput),
+    ("eager launches a step", lambda side: side.load.launches_per_step, units.rate),
+    ("graph launches a step", lambda side: side.load.graphs_per_step, units.rate),
+    ("syncs a step", lambda side: side.load.syncs_per_step, units.rate),
+    ("copies a step", lambda side: side.load.copies_per_step, units.rate),
+    ("uploaded a step", lambda side: side.load.upload_bytes_per_step, units.size),
+    ("CPU cores used", lambda side: side.summary.host.cpu_used_cores if side.summary.host else None, units.cores),
+    (
+        "CPU periods throttled",
+        lambda side: side.summary.host.throttled_pct if side.summary.host else None,
+        units.percent,
+    ),
+    ("seconds traced", lambda side: side.summary.duration_s, units.rate),
+    ("coverage", lambda side: side.summary.tracer.coverage_pct, units.percent),
+)
+
+
+def print_comparison(comparison: Comparison, out: TextIO | None = None) -> None:
+    def sections(width: int) -> Iterator[Section]:
+        yield list(_answer(comparison, width))
+        for difference in comparison.differences[comparison.outcome == "explained" :]:
+            yield [*labelled("ALSO     ", difference.title, width, "bold blue", "bold"), *_reasons(difference, width)]
+        a, b = comparison.a.name, comparison.b.name
+        setup = (f"{each.what}: {each.a} in {a}, {each.b} in {b}" for each in comparison.setup)
+        yield titled("SET-UP", bullets(setup, width), "differs, but is not proven to matter")
+        yield _side_by_side(comparison.a, comparison.b, width)
+        yield titled("BLIND SPOTS", bullets(_blind_spots(comparison.a, comparison.b), width))
+
+    print_page(sections, out or sys.stdout)
+
+
+def _answer(comparison: Comparison, width: int) -> Iterator[Text]:
+    label, style = _LABELS[comparison.outcome]
+    yield from labelled(label, comparison.headline, width, style, "bold")
+    for index, note in enumerate(comparison.notes):
+        yield from labelled("  Gap    " if comparison.slower and not index else "  Note   ", note, width)
+    if comparison.outcome == "explained":
+        yield from _reasons(comparison.differences[0], width)
+
+
+def _reasons(difference: Difference, width: int) -> Iterator[Text]:
+    if difference.share_pct is not None:
+        yield from labelled("  Cost   ", f"About {units.percent(difference.share_pct)} of its wall time", width)
+    yield from why_lines(difference.evidence, width)
+    yield from fix_lines(difference.fix, width)
+
+
+def _side_by_side(a: Side, b: Side, width: int) -> list[Text]:
+    room = max(8, (width - _LABEL_WIDTH - 4) // 2)
+    rows: list[tuple[str, str, str]] = [("verdict", a.verdict, b.verdict)]
+    found = [dict.fromkeys(finding.id for finding in side.summary.findings) for side in (a, b)]
+    for id in sorted(found[0] | found[1]):
+        rows.append((id, "found" if id in found[0] else "-", "found" if id in found[1] else "-"))
+    rows += [(label, show(read(a)), show(read(b))) for label, read, show in _FIGURES if read(a) or read(b)]
+    columns = (Column("SIDE BY SIDE", left=True), *(Column(elide(printable(side.name), room)) for side in (a, b)))
+    cells = [(Cell(f"  {label}", "dim"), Cell(first), Cell(second)) for label, first, second in rows]
+    return lay_out(Grid(columns, cells), width, fill=False)
+
+
+def _blind_spots(a: Side, b: Side) -> Iterator[str]:
+    yield from (text for text in a.summary.blind_spots if text in b.summary.blind_spots)
+    for side, other in ((a, b), (b, a)):
+        yield from (
+            f"{side.name}: {text}" for text in side.summary.blind_spots if text not in other.summary.blind_spots
+        )
