@@ -1,6 +1,7 @@
 """Host samples and origins, added up in bounded memory."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost, ThreadState
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ThreadLoad
 
 _Key = TypeVar("_Key")
+_Row = TypeVar("_Row")
 
 _MAX_PROCESSES = 256
 _MAX_THREADS = 32
@@ -83,17 +85,14 @@ class _Process:
         self._duration_ns = 0
         self._thread_count: int | None = None
         self._workers: int | None = None
-        self._threads: dict[int, _Thread] = {}  # the one that was listed longest ago comes first
+        self._threads: dict[int, _Thread] = {}
 
     def add(self, load: ProcessLoad, duration_ns: int) -> None:
         self._duration_ns += duration_ns
         self._thread_count, self._workers = load.thread_count, load.workers
         self._rates.add(duration_ns, cpu=load.cpu_ns, workers=load.workers_cpu_ns)
         for thread in load.threads[:_MAX_THREADS]:
-            self._threads[thread.tid] = self._threads.pop(thread.tid, None) or _Thread()
-            self._threads[thread.tid].add(thread)
-            if len(self._threads) > _MAX_THREADS:
-                del self._threads[next(iter(self._threads))]
+            _touch(self._threads, thread.tid, _Thread, _MAX_THREADS).add(thread)
 
     def summary(self) -> ProcessHost:
         usual = sorted(self._threads.items(), key=lambda each: (-each[1].seen.total(), -each[1].cpu_ns, each[0]))
@@ -173,11 +172,15 @@ class Host:
             self._process(load.process).add(load, duration_ns)
 
     def _process(self, process: int) -> _Process:
-        """The one that was heard of longest ago makes room."""
-        self._processes[process] = self._processes.pop(process, None) or _Process()
-        if len(self._processes) > _MAX_PROCESSES:
-            del self._processes[next(iter(self._processes))]
-        return self._processes[process]
+        return _touch(self._processes, process, _Process, _MAX_PROCESSES)
+
+
+def _touch(table: dict[int, _Row], key: int, new: Callable[[], _Row], most: int) -> _Row:
+    """The row that was touched longest ago makes room."""
+    table[key] = table.pop(key) if key in table else new()
+    if len(table) > most:
+        del table[next(iter(table))]
+    return table[key]
 
 
 def _percent(part: int, whole: int) -> float | None:

@@ -12,7 +12,9 @@ JOB = scenario("augmenting", "--cpu-ms", 11, "--gpu-ms", 20, "--wait-ms", 4)
 def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tracer_exceeds_it(namespace):
     # The sidecar's share of the pod's quota lets the agent start quickly, and is not the job's to use.
     sidecar = container("sidecar", SLEEP, gpus=0, limits={"cpu": "2"}, requests={"cpu": "10m"})
-    starved = namespace.start_pod("starved", JOB, limits={"cpu": "100m"}, sidecars=[sidecar], wait=False)
+    starved = namespace.start_pod(
+        "starved", JOB, limits={"cpu": "100m"}, sidecars=[sidecar], spec={"hostNetwork": True}, wait=False
+    )
     fitting = namespace.start_pod("fitting", JOB, limits={"cpu": "500m"}, wait=False)
     with contextlib.ExitStack() as stack:
         clients = []
@@ -26,12 +28,12 @@ def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tra
     assert host["cpu_limit_cores"] == 0.1
     assert 0.05 < host["cpu_used_cores"] < 0.13, "the agent's and the sidecar's use are not the container's"
     assert min(host["throttled_pct"], host["throttled_before_pct"]) > 20
-    assert (host["thread_count"], host["host_network"], host["shm_total_bytes"]) == (1, False, 64 << 20)
+    assert (host["thread_count"], host["host_network"], host["shm_total_bytes"]) == (1, True, 64 << 20)
     assert slow["processes"][0]["host"]["origin"]["executable"].startswith("/usr/")
     findings = {finding["id"]: finding for finding in slow["findings"]}
     assert 'resources.limits.cpu of container "main" from 0.1 to ' in findings["cpu-throttled"]["fix"]
     assert "input-starved" not in findings
 
-    assert near["host"]["cpu_limit_cores"] == 0.5
+    assert (near["host"]["cpu_limit_cores"], near["host"]["host_network"]) == (0.5, False)
     assert near["host"]["throttled_pct"] is not None
     assert "cpu-throttled" not in [finding["id"] for finding in near["findings"]]
