@@ -1,0 +1,86 @@
+"""Where a process came from and whom it talks to, as lines of evidence."""
+
+from collections.abc import Iterable
+
+from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.summary import ProcessSummary
+from kubectl_gpudebug.analysis.units import NA
+from kubectl_gpudebug.records.host import Origin
+from kubectl_gpudebug.records.security import SeenFlow, SeenProgram, Sightings
+
+_MAX_TEXT = 80
+_MAX_LISTED = 3
+_MAX_PARENTS = 4
+
+
+def origin_of(process: ProcessSummary) -> Origin:
+    return (process.host and process.host.origin) or Origin(process.id)
+
+
+def own_sighting(process: ProcessSummary, sightings: Sightings | None) -> SeenProgram | None:
+    """A PID alone may be another container's or an earlier process's, so the program's name must agree too."""
+    paths = (origin_of(process).executable or "", (process.command or "").partition(" ")[0])
+    names = {path.rpartition("/")[2] for path in paths}
+    latest_first = reversed(sightings.programs if sightings else ())
+    return next((s for s in latest_first if s.pid == process.pid and s.binary.rpartition("/")[2] in names), None)
+
+
+def process_label(process: ProcessSummary) -> str:
+    return "a process" if process.pid is None else f"process {process.pid}"
+
+
+def provenance(process: ProcessSummary, evidence: Evidence) -> tuple[str, ...]:
+    origin = origin_of(process)
+    chain = " < ".join(map(clipped, (process.command or NA, *origin.parents[:_MAX_PARENTS])))
+    facts = [
+        f"Started as {chain}",
+        f"binary {clipped(origin.executable or NA)}, SHA-256 {clipped(origin.sha256 or NA)}",
+        f"connections: {connections(process)}",
+    ]
+    if evidence.summary.target.pod:
+        facts.append(f"service account {clipped(evidence.summary.target.service_account or NA)}")
+    return "; ".join(facts), *sighted(evidence.sightings, own_sighting(process, evidence.sightings))
+
+
+def connections(process: ProcessSummary) -> str:
+    peers = origin_of(process).connections
+    if peers is None:
+        return NA
+    ends = (f"from {clipped(peer.address)}" if peer.inbound else endpoint(peer.address, peer.port) for peer in peers)
+    return listed(ends) or "none"
+
+
+def sighted(sightings: Sightings | None, own: SeenProgram | None = None) -> tuple[str, ...]:
+    """One line, or none."""
+    facts = []
+    if own:
+        parent, started = clipped(own.parent or NA), clipped(own.started or NA)
+        facts.append(f"Tetragon saw {parent} start it at {started}")
+    if sightings and (others := [program for program in reversed(sightings.programs) if program is not own]):
+        commands = (clipped(f"{program.binary} {program.arguments}".strip()) for program in others)
+        facts.append(f"Tetragon saw the pod run {listed(commands)}")
+    flows = sightings.flows if sightings else ()
+    for tool in sorted({flow.tool for flow in flows})[:_MAX_LISTED]:
+        peers = (_peer(flow) for flow in reversed(flows) if flow.tool == tool)
+        facts.append(f"{clipped(tool)} saw the pod call {listed(peers)}")
+    return ("; ".join(facts),) if facts else ()
+
+
+def endpoint(host: str, port: int | None) -> str:
+    if port is None:
+        return clipped(host)
+    return f"[{clipped(host)}]:{port}" if ":" in host else f"{clipped(host)}:{port}"
+
+
+def listed(items: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(items))
+    more = len(distinct) - _MAX_LISTED
+    return ", ".join(distinct[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def clipped(text: str) -> str:
+    return text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 1] + "…"
+
+
+def _peer(flow: SeenFlow) -> str:
+    return endpoint(flow.name or flow.address, flow.port) + (" (dropped)" if flow.dropped else "")
