@@ -9,6 +9,11 @@ class Object(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
+class Owner(Object, frozen=True):
+    kind: str
+    name: str
+
+
 class Metadata(Object, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -16,6 +21,7 @@ class Metadata(Object, frozen=True):
     resource_version: str = ""
     deletion_timestamp: str | None = None
     annotations: dict[str, str] = {}
+    owner_references: tuple[Owner, ...] = ()
 
 
 class Named(Object, frozen=True):

@@ -99,7 +99,10 @@ def explain(
         from kubectl_gpudebug.commands.explain_job import JobChoice, check_job, explain_job
 
         job = JobChoice(target, selector, container, image, cluster)
-        summary = check_job(job, request, output) if dry_run else explain_job(job, request, delivery, yes=yes)
+        if dry_run:
+            check_job(job, request)
+            return
+        summary = explain_job(job, request, delivery, yes=yes)
     elif path and is_job_folder(path):
         from kubectl_gpudebug.commands.explain_job import explain_folder
 
@@ -113,5 +116,5 @@ def explain(
         return
     else:
         summary = explain_live(choose_subject(target, pid, container, image, cluster), request, delivery)
-    if summary and fail_on and meets(fail_on, summary.verdict, (finding.severity for finding in summary.findings)):
+    if fail_on and meets(fail_on, summary.verdict, (finding.severity for finding in summary.findings)):
         raise typer.Exit(THRESHOLD_MET)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.job import is_lone_rank
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.commands.display import View, load_view
@@ -19,6 +20,11 @@ from kubectl_gpudebug.commands.tracing import OpenTrace, PodChoice, find_pod, op
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
+
+_WHOLE_JOB = (
+    "This pod has peers, and waiting for one looks like work from here. "
+    "To see the whole job, run explain with -l SELECTOR, or on job/NAME with --all-pods."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ def explain_live(subject: PodChoice | int, request: TraceRequest, delivery: Deli
         report_refusal(refusal, trace.remains, answered=summary.verdict == "problem")
     else:
         delivery.security.save(summary)
+        if summary.target.pod and is_lone_rank(summary):
+            say(_WHOLE_JOB)
         report_end(summary.end, trace.remains)
     return summary
 

@@ -19,6 +19,16 @@ def say(text: str) -> None:
     _write("".join(f"{printable(line)}\n" for line in text.rstrip("\n").split("\n")))
 
 
+def confirm(question: str) -> bool:
+    _write(f"{printable(question)} [y/N] ")
+    try:
+        answer = sys.stdin.readline()
+    except (KeyboardInterrupt, UnicodeDecodeError):
+        answer = ""
+    _write("" if answer.endswith("\n") else "\n")
+    return answer.strip().lower() in ("y", "yes")
+
+
 def _write(text: str) -> None:
     with contextlib.suppress(OSError):  # nobody reads stderr any more; the results may still be wanted
         sys.stderr.write(text)
