@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from kubectl_gpudebug.analysis.links import usual_copy_ns
+from kubectl_gpudebug.analysis.links import slowest_copy_ns, usual_copy_ns
 from kubectl_gpudebug.analysis.tally import api_at
 from kubectl_gpudebug.records.totals import ProcessTotals
 from kubectl_gpudebug.records.trace import Api
 
 MAX_THREADS = 256
 LISTED_THREADS = 16
+_LONE_SILENCE_SHARE = 2 / 3
+_SILENCE_EDGES_NS = 500_000_000  # on average, it also fills half of the interval on either side
 _KINDS = ("launch", "copy", "sync", "memory")
 _KIND_OF = {"copy": "copy", "sync": "sync", "alloc": "memory", "free": "memory"}
 
@@ -35,6 +37,7 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
     gaps: float  # the rest of the gaps
     waits: float  # the thread that spent longest in syncs and copies
     copies: float  # what the copies would take at the usual speeds
+    slowest_copies: float
 
 
 class HostTime:
@@ -42,7 +45,8 @@ class HostTime:
         self.traced_ns = self.present_ns = self.calls = self.gap_count = 0
         self.timed = False
         self._gap_ns = self._silent_ns = self._open_silence_ns = 0
-        self._copy_ns = 0.0
+        self._longest_silence_ns = 0
+        self._copy_ns = self._slowest_copy_ns = 0.0
         self._threads: dict[int, Counter[str]] = {}
         self._in_flight: dict[int, Counter[str]] = {}
 
@@ -54,6 +58,7 @@ class HostTime:
         self.timed |= any(call.histogram for call in totals.calls)
         self.gap_count += max(0, totals.gap_count)
         self._copy_ns += sum(map(usual_copy_ns, totals.copies))
+        self._slowest_copy_ns += sum(map(slowest_copy_ns, totals.copies))
         self._in_flight = {}
         for thread in totals.threads:
             if thread.tid in self._threads or len(self._threads) < MAX_THREADS:
@@ -70,6 +75,7 @@ class HostTime:
         else:
             self._silent_ns += traced_ns
             self._open_silence_ns += traced_ns
+            self._longest_silence_ns = max(self._longest_silence_ns, self._open_silence_ns)
 
     def per_s(self, count: float) -> float:
         return round(count * 1e9 / self.traced_ns, 2)
@@ -79,7 +85,14 @@ class HostTime:
         gaps = min(1 - silent, self._gap_ns / self.traced_ns)
         waits_ns = max((spent["sync"] + spent["copy"] for spent in self._spent().values()), default=0)
         waits = min(1 - silent - gaps, waits_ns / self.traced_ns)
-        return Shares(silent=silent, gaps=gaps, waits=waits, copies=min(1.0, self._copy_ns / self.traced_ns))
+        copies, slowest = (min(1.0, copy_ns / self.traced_ns) for copy_ns in (self._copy_ns, self._slowest_copy_ns))
+        return Shares(silent=silent, gaps=gaps, waits=waits, copies=copies, slowest_copies=slowest)
+
+    def pause_pct(self) -> float:
+        """One silence that outweighs all others, as a checkpoint or a late start does."""
+        if self._longest_silence_ns <= self._silent_ns * _LONE_SILENCE_SHARE:
+            return 0.0
+        return round(100 * min(1.0, (self._longest_silence_ns + _SILENCE_EDGES_NS) / self.traced_ns), 1)
 
     def threads(self) -> tuple[ThreadTime, ...]:
         """Those that make most calls first."""

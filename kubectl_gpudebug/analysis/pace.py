@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.event_sample import EventSample
 from kubectl_gpudebug.analysis.host_time import HostTime
 from kubectl_gpudebug.analysis.host_time import ThreadTime as ThreadTime
@@ -73,7 +75,11 @@ class Pace:
             feeders = [id for id in traced if uuid in fed[id]]
             if feeders:
                 id = max(feeders, key=lambda id: traced[id].host.calls)
+                paces[id] = replace(paces[id], main_feeder=True)
                 times[uuid] = self._gpu_time(busy_pct, traced[id], paces[id])
+        if callers and not busy:
+            id = max(callers, key=lambda id: callers[id].host.calls)
+            paces[id] = replace(paces[id], main_feeder=True)
         in_use = {uuid for id in callers for uuid in fed[id]}
         active = [uuid for uuid in times if uuid in in_use] or list(times)
         return times[min(active, key=busy.__getitem__)] if active else TimeSplit(), times, paces

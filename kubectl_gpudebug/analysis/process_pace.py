@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.event_sample import Run
 from kubectl_gpudebug.analysis.host_time import HostTime, Shares, ThreadTime
-from kubectl_gpudebug.analysis.links import SLOWEST_FACTOR
 from kubectl_gpudebug.analysis.queue_model import Fit, fit_queue, fit_totals, surely_idle
 from kubectl_gpudebug.analysis.steps import calls_per_step
 from kubectl_gpudebug.analysis.stretch import Stretch
@@ -32,8 +31,12 @@ class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
     upload_after_stall_bytes: int | None = None  # None unless most stall time ends in an upload
     threads: tuple[ThreadTime, ...] = ()
     copying_pct: float | None = None  # the part of `between_calls_pct` in which the GPU only copied
+    starved_pct: float | None = None  # the part of it in which the queue was empty
+    pause_pct: float = 0.0  # a single long silence, which is a host stall but not a habit
+    main_feeder: bool = False  # no other process gives its GPU more calls
     least_stall_pct: float | None = None  # with no `time`: the gaps that began with nothing queued
     from_events: bool = False  # else from totals alone, which is coarser
+    traced_s: float = 0.0
 
 
 def split(busy_pct: float, between_calls_pct: float) -> TimeSplit:
@@ -80,7 +83,7 @@ def pace_of(host: HostTime, model: Model | None, busy_pct: float | None, busy_th
     pace = ProcessPace(steps_per_s=host.per_s(host.calls / step_calls) if step_calls else None, from_events=bool(model))
     if host.calls and not host.timed:
         return pace
-    pace = replace(pace, threads=host.threads())
+    pace = replace(pace, threads=host.threads(), traced_s=round(host.traced_ns / 1e9, 3), pause_pct=host.pause_pct())
     if busy_pct is None:
         if model is None:
             return pace
@@ -92,8 +95,8 @@ def pace_of(host: HostTime, model: Model | None, busy_pct: float | None, busy_th
         fit = model.fit(busy_then_pct)
     else:
         fit = fit_totals(*_while_calling(shares, busy_pct))
-    between, copying = _between_calls(shares, fit, busy_pct)
-    pace = replace(pace, time=split(busy_pct, 100 * between), copying_pct=round(100 * copying, 1))
+    between, copying, starved = (round(100 * share, 1) for share in _between_calls(shares, fit, busy_pct))
+    pace = replace(pace, time=split(busy_pct, between), copying_pct=copying, starved_pct=starved)
     return _with_stalls(pace, fit, host, shares)
 
 
@@ -104,17 +107,16 @@ def _while_calling(shares: Shares, busy_pct: float) -> tuple[float, float, float
     return shares.gaps / calling, empty / calling, shares.waits / calling
 
 
-def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, float]:
-    """The share of time that the GPU was idle outside gaps, and the part of that in which it copied."""
+def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, float, float]:
+    """The share of time that the GPU was idle outside gaps, and the parts of that in which it copied and starved."""
     idle = max(0.0, 1 - busy_pct / 100 - shares.silent)
     elsewhere = 1 - shares.silent - shares.gaps
     stalled, starved = shares.gaps * fit.idle_in_gaps, elsewhere * fit.idle_elsewhere
-    # What the queue does not explain is idle time while the host waited, and so copies, if there were enough of them.
-    copying = min(idle, max(0.0, min(idle - stalled - starved, shares.copies * SLOWEST_FACTOR)))
     if stalled + starved > idle:
-        stalled *= idle / (stalled + starved)
-    between = min(idle - stalled, elsewhere + copying)
-    return between, min(between, copying)
+        stalled, starved = (share * idle / (stalled + starved) for share in (stalled, starved))
+    # What an empty queue does not explain was spent on copies, if there were enough of them.
+    copying = max(0.0, min(idle - stalled - starved, shares.slowest_copies))
+    return min(idle - stalled, elsewhere + copying), copying, starved
 
 
 def _with_stalls(pace: ProcessPace, fit: Fit, host: HostTime, shares: Shares) -> ProcessPace:
