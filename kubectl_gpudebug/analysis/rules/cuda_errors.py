@@ -1,6 +1,7 @@
 """Errors that matter: returned by calls, raised by the driver as Xids, or logged before we came."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from kubectl_gpudebug.analysis import past, units
 from kubectl_gpudebug.analysis.allocations import REPEATED_FAILURES, shortage
@@ -11,6 +12,7 @@ from kubectl_gpudebug.analysis.summary import ErrorSummary, Finding, Severity, S
 from kubectl_gpudebug.records.pod import PodHistory
 
 STOPPED_S = 2.0
+CARRIED_ON_SPANS = 3
 LEAST_LOST_CALLS = 10
 LEAST_LOST_SHARE = 0.01
 
@@ -59,7 +61,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         by_class.setdefault(classify(error), []).append(error)
     by_class.pop("benign", None)
     for kind, errors in by_class.items():
-        yield from _out_of_memory(summary, errors) if kind == "out-of-memory" else _failed(summary, kind, errors)
+        yield from _out_of_memory(evidence, errors) if kind == "out-of-memory" else _failed(summary, kind, errors)
     yield from _xids(summary)
     if summary.history:
         yield from _logged(summary, summary.history)
@@ -87,9 +89,12 @@ def _failed(summary: Summary, kind: ErrorClass, errors: list[ErrorSummary]) -> I
     yield _finding(severity, title, [*_rows(errors), f"In process {', '.join(names)}" if names else ""], fix)
 
 
-def _out_of_memory(summary: Summary, errors: list[ErrorSummary]) -> Iterator[Finding]:
+def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[Finding]:
+    summary = evidence.summary
     short = shortage(summary)
-    failed = [process for process in summary.processes if not shortage(process).retried]
+    since = takewhile(lambda span: not span.errors, reversed(evidence.timeline))
+    carried_on = sum(bool(span.calls["launch"] or span.calls["graph"]) for span in since) >= CARRIED_ON_SPANS
+    failed = [] if carried_on else [process for process in summary.processes if shortage(process).failures]
     severity: Severity
     if any(process.exited for process in failed):
         severity, outcome = "critical", ", and the process exited"
@@ -100,11 +105,11 @@ def _out_of_memory(summary: Summary, errors: list[ErrorSummary]) -> Iterator[Fin
     else:
         severity, outcome = ("info", ", and retries succeeded") if short.retried else ("warning", "")
     memory = "pinned host" if short.on_host else "GPU"
-    evidence = _rows(errors)
+    lines = _rows(errors)
     if not short.on_host and (gpu := fullest(summary.gpus)):
-        evidence.append(f"{gpu_label(gpu)} peaked at {units.memory(gpu.memory_peak_bytes, gpu.memory_total_bytes)}")
+        lines.append(f"{gpu_label(gpu)} peaked at {units.memory(gpu.memory_peak_bytes, gpu.memory_total_bytes)}")
     title = f"{units.counted(short.failures, 'call')} ran out of {memory} memory{outcome}"
-    yield _finding(severity, title, evidence, _PINNED_FIX if short.on_host else _CAUSES["out-of-memory"][1])
+    yield _finding(severity, title, lines, _PINNED_FIX if short.on_host else _CAUSES["out-of-memory"][1])
 
 
 def _xids(summary: Summary) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
 from kubectl_gpudebug.analysis.timeline import Span
 
 PARTS = 5
+LEAST_LATE_SPANS = 30
 LEAST_GROWTH_BYTES = 64 << 20
 LEAST_RISE_SHARE = 0.3  # of the mean rise from one part to the next
 WORKING_LAUNCHES_PER_S = 20
@@ -29,10 +30,14 @@ _FIX = (
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     # The first quarter is left out, since a job that has just started is still filling its caches.
-    spans = evidence.timeline[len(evidence.timeline) // 4 :]
-    leaks = [leak for gpu in evidence.summary.gpus if (leak := _leak(gpu, spans, evidence))]
-    if leaks:
-        yield min(leaks, key=lambda leak: leak[0])[1]
+    quarter = len(evidence.timeline) // 4
+    windows = [evidence.timeline[quarter:]]
+    if quarter >= LEAST_LATE_SPANS:  # for a leak that began during a long trace
+        windows.append(evidence.timeline[-quarter:])
+    for spans in windows:
+        if leaks := [leak for gpu in evidence.summary.gpus if (leak := _leak(gpu, spans, evidence))]:
+            yield min(leaks, key=lambda leak: leak[0])[1]
+            return
 
 
 def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[float, Finding] | None:

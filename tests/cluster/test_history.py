@@ -1,0 +1,66 @@
+"""A pod that is dead, or never started, still gets an answer."""
+
+import msgspec
+
+from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.history import read_history
+from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.objects import Pod, pod_path
+from kubectl_gpudebug.records.trace import Target, TraceEnd
+from tests.bed.host import wait_for
+
+CRASH = """
+print("customer 4711 has the token hunter2")
+print("[rank0]: RuntimeError: CUDA error: an illegal memory access was encountered")
+raise SystemExit(1)
+"""
+
+
+def explain(pod, as_user=None):
+    kubeconfig, namespace = pod.namespace.cluster.kubeconfig, pod.namespace.name
+    path = pod_path(namespace, pod.name)
+    seen = Api(load_context(ClusterFlags(kubeconfig=kubeconfig))).get(path, Pod)
+    history = read_history(Api(load_context(ClusterFlags(kubeconfig=kubeconfig, as_user=as_user))), seen, "main")
+    return summarize([Target(namespace, pod.name, container="main"), history, TraceEnd("not-traced")])
+
+
+def test_a_crash_is_explained_from_the_log_and_without_the_right_to_read_it_from_the_status(namespace):
+    pod = namespace.start_pod(command=("python3", "-c", CRASH), gpus=0, wait=False)
+    pod.wait_until(lambda now: now["status"]["phase"] == "Failed", "the crash")
+
+    summary = explain(pod)
+    (finding,) = summary.findings
+    assert (summary.verdict, finding.id, finding.severity) == ("problem", "cuda-errors", "critical")
+    assert finding.evidence[0] == "Log: CUDA error: an illegal memory access was encountered"
+    assert finding.evidence[1].startswith("The container exited with code 1 ")
+    assert 0 <= summary.history.log_errors[0].age_s < 300
+    assert b"hunter2" not in msgspec.json.encode(summary)
+    assert ["Xid errors from before the attach are unknown" in spot for spot in summary.blind_spots] == [True]
+
+    denied = explain(pod, as_user="oncall")
+    assert [each.id for each in denied.findings] == ["pod-failed"]
+    assert "The pod's log could not be read: that needs the right to get pods/log." in denied.blind_spots
+    assert "The pod's events could not be read: that needs the right to list events." in denied.blind_spots
+
+
+def test_a_crash_before_the_last_restart_is_read_from_the_previous_log(namespace):
+    once = f"import os, time\nif os.path.exists('/dev/shm/ran'): time.sleep(600)\nopen('/dev/shm/ran', 'w')\n{CRASH}"
+    pod = namespace.start_pod(command=("python3", "-c", once), gpus=0, spec={"restartPolicy": "Always"}, wait=False)
+    wait_for(lambda: (now := pod.status()).get("restartCount") and "running" in now["state"], "the restart", 120, 0.4)
+
+    (finding,) = explain(pod).findings
+    assert (finding.id, finding.severity) == ("cuda-errors", "warning")
+    assert finding.title.startswith("The container restarted ")
+    assert finding.fix.endswith(f"kubectl logs trainer -n {namespace.name} -c main --previous")
+
+
+def test_a_pod_that_asks_for_too_many_gpus_is_told_so(namespace):
+    pod = namespace.start_pod(gpus=999, wait=False)
+    summary = wait_for(lambda: (now := explain(pod)).history.events and now, "the scheduler's event", 120, 0.4)
+
+    assert summary.history.events[0].reason == "FailedScheduling"
+    pod.wait_until(lambda now: now["status"].get("conditions"), "the scheduler's verdict")
+    (finding,) = explain(pod).findings
+    assert (finding.id, finding.title) == ("pod-failed", "The pod cannot be scheduled")
+    assert "Insufficient nvidia.com/gpu" in finding.evidence[0]
