@@ -5,8 +5,9 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import Gpu
-from kubectl_gpudebug.records.host import HostSample, Origin
+from kubectl_gpudebug.records.host import Origin
 from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.security import Baseline, Sightings
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import KernelName, Process, ProcessExit, Target
 
@@ -48,9 +49,7 @@ class RecentFold:
         process: int | None = None
         about: object = None
         match record:
-            case Target() | PodHistory():
-                pass
-            case HostSample() if self._whole.start is None:  # how the pod fared before it was traced
+            case Target() | PodHistory() | Baseline() | Sightings():
                 pass
             case Gpu():
                 about = record.uuid

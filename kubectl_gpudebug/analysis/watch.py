@@ -6,9 +6,9 @@ Risks, such as a leak, need the long view and are judged on the whole trace. Fau
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.diagnosis import check, conclude, importance
@@ -25,8 +25,7 @@ _JUDGE_EVERY_NS = 900_000_000  # two intervals of about half a second
 _LEAD_PCT = 5.0  # by how much a finding must cost more to take the top place from another
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(msgspec.Struct, frozen=True):
     verdict: Verdict = "inconclusive"
     inconclusive_reason: str | None = "Gathering the first seconds"
     findings: tuple[Finding, ...] = ()
@@ -34,8 +33,7 @@ class Standing:
     window_s: float = 0.0
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     state: Literal["raised", "cleared"]
     finding: Finding
 

@@ -50,21 +50,30 @@ def compare(
       kubectl gpu-debug compare yesterday.gpudebug trainer-0
     """
     import sys
+    from pathlib import Path
 
     from kubectl_gpudebug.analysis.comparison import compare_summaries
     from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
     from kubectl_gpudebug.commands.progress import say
     from kubectl_gpudebug.commands.together import summarize_together
-    from kubectl_gpudebug.commands.tracing import PodChoice, recording_named
+    from kubectl_gpudebug.commands.tracing import PodChoice, find_pod, recording_named
     from kubectl_gpudebug.errors import GpuDebugError
     from kubectl_gpudebug.records.control import TraceRequest
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
 
-    if a == b:
-        raise typer.BadParameter("A and B are the same; name two pods or recordings")
     cluster = ClusterFlags(namespace, context, kubeconfig, as_user, tuple(as_groups or ()))
-    subjects = [recording_named(name) or PodChoice(name, container, image, cluster) for name in (a, b)]
+
+    def resolve(argument: str) -> tuple[str, Path | PodChoice]:
+        if path := recording_named(argument):
+            return argument, path
+        pod = find_pod(PodChoice(argument, container, image, cluster)).pod.name
+        return pod, PodChoice(f"pod/{pod}", container, image, cluster)
+
+    (a, subject_a), (b, subject_b) = resolve(a), resolve(b)
+    subjects = [subject_a, subject_b]
+    if subject_a == subject_b:
+        raise typer.BadParameter(f"A and B are both {a}; name two pods or recordings")
     if duration_s and not any(isinstance(subject, PodChoice) for subject in subjects):
         raise typer.BadParameter("A and B are recordings, so they take no --duration")
     request = TraceRequest(

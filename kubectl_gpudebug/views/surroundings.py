@@ -44,7 +44,7 @@ def history_lines(history: PodHistory | None, width: int) -> Iterator[Text]:
         return
     state = [history.reason or history.phase or units.NA]
     if history.running_s is not None:
-        state.append(f"up for {_span(history.running_s)}")
+        state.append(f"up for {units.period(history.running_s)}")
     if history.restart_count is not None:
         state.append(units.counted(history.restart_count, "restart"))
     yield from entry("Pod", ", ".join(state) + (f": {history.message}" if history.message else ""), width)
@@ -66,12 +66,5 @@ def history_lines(history: PodHistory | None, width: int) -> Iterator[Text]:
 def _when(age_s: float | None, count: int = 1) -> str:
     notes = [f"{count:,} times"] if count > 1 else []
     if age_s is not None:
-        notes.append(f"{_span(age_s)} ago")
+        notes.append(f"{units.period(age_s)} ago")
     return f" ({', '.join(notes)})" if notes else ""
-
-
-def _span(duration_s: float) -> str:
-    for unit, unit_s in (("d", 86400), ("h", 3600), ("min", 60)):
-        if duration_s >= 2 * unit_s:
-            return f"{duration_s / unit_s:.0f} {unit}"
-    return f"{duration_s:.0f} s"

@@ -10,11 +10,14 @@ from rich.text import Text
 
 from kubectl_gpudebug.analysis import kernels, processes, tally
 from kubectl_gpudebug.analysis.calls import LAST_CALLS
+from kubectl_gpudebug.analysis.comparison import compare_summaries
 from kubectl_gpudebug.analysis.fold import Fold, summarize
 from kubectl_gpudebug.records.events import EVENT, EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import OTHER_KERNELS, CallTotals, CopyTotals, ErrorTotals, KernelTotals
 from kubectl_gpudebug.records.trace import BlindSpot, ProcessExit
+from kubectl_gpudebug.views.comparison import print_comparison
+from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.live.feed import Feed
 from kubectl_gpudebug.views.live.layout import draw
 from kubectl_gpudebug.views.live.rows import Choices
@@ -279,6 +282,8 @@ def test_every_view_survives_nonsense_in_records(nonsense):
 
     summary = stream_ndjson(traces.finished(records), lines)
     print_report(summary, StringIO())
+    print_explanation(summary, StringIO())
+    print_comparison(compare_summaries("a", summary, "b", summarize(traces.training(6))), StringIO())
     feed = Feed(source := traces.finished(records))
     feed.start(on_end=source.ended.set)
     assert source.ended.wait(60)

@@ -9,11 +9,12 @@ from dataclasses import replace as replace_field
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 from rich.cells import cell_len
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.evidence import Kind, Rule
 from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.watch import Standing
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.totals import CallTotals
 from kubectl_gpudebug.records.trace import BlindSpot, TraceEnd
@@ -59,6 +60,18 @@ class Viewer:
 @pytest.fixture(autouse=True)
 def _patient_with_a_source_that_has_run_dry(monkeypatch):
     monkeypatch.setattr("kubectl_gpudebug.views.live.app._QUIET_TICKS", 10_000)
+
+
+@pytest.fixture(autouse=True)
+def _one_rule_so_that_screens_do_not_follow_the_wording_of_all(monkeypatch):
+    def check(evidence):
+        if any(gpu.xids for gpu in evidence.summary.gpus):
+            fix = "Cordon the node and restart the job on another. " * 4
+            yield Finding(id="xid", severity="critical", title="GPU 0 reported Xid 79", evidence=("Once",), fix=fix)
+
+    monkeypatch.setattr(
+        "kubectl_gpudebug.analysis.diagnosis.all_rules", lambda: {"xid": Rule("xid", Kind.FAULT, check)}
+    )
 
 
 @contextlib.asynccontextmanager
@@ -161,6 +174,8 @@ async def test_keys_sort_filter_split_and_show_full_names():
         await viewer.press("escape", "3")
         assert "unnamed in libcublas.so.12" in viewer.screen
         assert "COPIES" not in viewer.screen
+        await viewer.press("f")
+        assert "FINDINGS  slowdowns in the last 10 s" in viewer.screen
 
 
 @pytest.mark.parametrize("keys", [["q"], ["ctrl+c"], ["/", "ctrl+c"]])
@@ -263,10 +278,15 @@ def test_an_enlarged_trace_scrolls_back_from_the_newest_call():
     assert [drawn(snapshot, 80, zoom="trace", position=back)[-2].split()[0] for back in (0, 5)] == ["99.000", "94.000"]
 
 
-def test_findings_come_straight_after_the_header():
-    snapshot = snapshot_of(training(2))
-    finding = Finding(id="x", severity="critical", title="Out of memory", evidence=("3 failures",), fix="Use less")
-    snapshot = replace_field(snapshot, summary=replace(snapshot.summary, verdict="problem", findings=(finding,)))
+def test_the_top_finding_and_its_fix_come_straight_after_the_header():
+    top = Finding(id="x", severity="critical", title="Out of memory", evidence=("3 failures",), fix="Use less")
+    other = Finding(id="y", severity="warning", title=HOSTILE * 9, evidence=(HOSTILE,), fix="Look closer")
+    snapshot = replace_field(snapshot_of(training(2)), standing=Standing("problem", None, (top, other), window_s=45))
 
-    assert drawn(snapshot, 78, 24)[2] == "CRITICAL Out of memory"
-    assert drawn(snapshot, 198, 60)[3:6] == ["CRITICAL Out of memory", "  Why    3 failures", "  Fix    Use less"]
+    title, fix, time = drawn(snapshot, 78, 24)[2:5]
+    assert title.split() == ["CRITICAL", "Out", "of", "memory", "f:", "1", "more"]
+    assert (fix, time.split()) == ("  Fix    Use less", ["Time", "n/a", "last", "45", "s"])
+    assert drawn(snapshot, 198, 60)[4:6] == ["  Why    3 failures", "  Fix    Use less"]
+    everything = drawn(snapshot, 78, 40, zoom="findings")
+    assert {"  Why    3 failures", "  Fix    Look closer"} <= set(everything)
+    assert all(line.isprintable() and cell_len(line) <= 78 for line in everything)

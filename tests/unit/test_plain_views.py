@@ -5,16 +5,19 @@ import sys
 from io import StringIO
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.comparison import Comparison
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.kernel_names import short_name
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import Xid
 from kubectl_gpudebug.records.trace import ProcessExit
+from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import elide
 from kubectl_gpudebug.views.json import print_json
 from kubectl_gpudebug.views.ndjson import stream_ndjson
@@ -29,6 +32,7 @@ OUTPUTS = {
     "ndjson": stream_ndjson,
     "json": lambda source, out: print_json(summarize(source), out),
     "report": lambda source, out: print_report(summarize(source), out),
+    "explanation": lambda source, out: print_explanation(summarize(source), out),
     "brief": lambda source, out: print_report(summarize(source), out, brief=True),
 }
 
@@ -55,6 +59,15 @@ def keys_in(value):
     return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
 
 
+def fields_in(kind):
+    """Those of the structs within a type too."""
+    for field in getattr(kind, "fields", ()):
+        yield field.name
+        yield from fields_in(field.type)
+    for inner in (*getattr(kind, "types", ()), *filter(None, [getattr(kind, "item_type", None)])):
+        yield from fields_in(inner)
+
+
 def test_json_has_every_field_of_the_contract():
     contract = {
         "processes": {"pod", "pid", "command", "rank", "gpu_uuids"},
@@ -71,7 +84,8 @@ def test_json_has_every_field_of_the_contract():
         t: set() for t in contract
     }
     assert (summary["schema"], summary["duration_s"], summary["verdict"]) == ("gpu-debug/v1", 1, "inconclusive")
-    assert summary["time"] == {"gpu_busy_pct": None, "host_stall_pct": None, "between_calls_pct": None}
+    assert set(summary["time"]) == {"gpu_busy_pct", "host_stall_pct", "between_calls_pct"}
+    assert sum(summary["time"].values()) == pytest.approx(100)
     assert summary["tracer"].items() >= {"overhead_pct": 0.8, "coverage_pct": 100, "dropped_events": 0}.items()
     assert (summary["target"]["pod"], summary["target"]["pid"], summary["findings"]) == ("trainer-0", None, [])
     assert summary["kernels"][0]["name"] == summary["processes"][0]["kernels"][0]["name"] == GELU
@@ -81,7 +95,8 @@ def test_the_manual_names_every_field_and_type_of_line():
     lines = ndjson([*training(2), Xid("GPU-0", 0, 79), ProcessExit(1, 0)])
     manual = (Path(__file__).parents[2] / "docs/output.md").read_text()
 
-    assert (keys_in(lines) | {line["type"] for line in lines}) - set(re.findall(r"`(\w+)`", manual)) == set()
+    names = keys_in(lines) | {line["type"] for line in lines} | set(fields_in(msgspec.inspect.type_info(Comparison)))
+    assert sorted(names - set(re.findall(r"`(\w+)`", manual))) == []
 
 
 def test_every_ndjson_line_is_typed_and_the_last_is_the_json_summary():
@@ -154,7 +169,7 @@ def test_the_report_says_why_a_trace_ended_early():
     )
 
 
-@pytest.mark.parametrize("output", ["stream", "report"])
+@pytest.mark.parametrize("output", ["stream", "report", "explanation"])
 def test_calls_that_no_probe_could_see_are_not_shown_as_zero(output):
     text = shown(output, [start("none"), interval(0), interval(1)])
 

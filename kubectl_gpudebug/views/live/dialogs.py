@@ -27,7 +27,8 @@ KEYS = (
     ("q, ctrl+c", "detach and quit; again to leave without waiting"),
 )
 _NOTES = (
-    "The verdict is for the last minute at most, and rates for the last two seconds traced; counts and percentiles for the whole trace. "
+    "The verdict is for the last minute at most, and rates for the last two seconds traced; "
+    "counts and percentiles for the whole trace. "
     "Host time is how long the caller waited, not how long the GPU ran. n/a means that it cannot be seen."
 )
 

@@ -14,7 +14,7 @@ _LONGEST_BAR = 40
 
 
 def banner(snapshot: Snapshot, width: int, *, roomy: bool) -> list[Text]:
-    """Its height changes only with the top finding, so that the panels stay put as the figures in it change."""
+    """Lines are cut rather than wrapped, so that the panels stay put as the figures change."""
     standing = snapshot.standing
     lines = _cut(_status(snapshot, width), 1, width)
     if standing.findings:
@@ -27,7 +27,7 @@ def banner(snapshot: Snapshot, width: int, *, roomy: bool) -> list[Text]:
             for index, text in enumerate(top.evidence[:3]):
                 lines += _cut(why_lines([text], width, continued=index > 0), 1, width)
         if standing.verdict == "problem" or roomy:
-            lines += _cut(fix_lines(top.fix, width), 2, width)
+            lines += _cut(fix_lines(top.fix, width), 3 if roomy else 2, width)
     return [*lines, _time(standing, width)]
 
 
