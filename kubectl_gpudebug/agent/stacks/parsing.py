@@ -1,7 +1,6 @@
 """From py-spy's output, whose every string is the target's, to a bounded record."""
 
 import re
-from datetime import datetime
 
 import msgspec
 
@@ -9,11 +8,7 @@ from kubectl_gpudebug.agent.stacks.spy import Dump, SpyError
 from kubectl_gpudebug.records.stacks import MAX_FRAMES, MAX_TEXT, MAX_THREADS, Frame, StackSamples, ThreadStack
 
 _OUTERMOST_FRAMES = 16  # under a framework, the user's own code is at the outer end
-# A frame takes about 20 µs. Much longer means that py-spy lost the CPU on the way, at an unknown point.
-_MOST_NS_PER_FRAME, _SLACK_NS = 100_000, 500_000
-_LOGGED = rb"(?m)^\[(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)\.(\d{9})Z INFO +py_spy::python_spy\] "
-_READING_BEGAN = re.compile(_LOGGED + rb"Found interpreter at")
-_READING_ENDED = re.compile(_LOGGED + rb"looking up thread names")
+_READ_NS_PER_FRAME, _PRINT_NS_PER_FRAME, _PRINT_NS = 13_000, 2_000, 40_000  # measured
 
 
 class _Frame(msgspec.Struct):
@@ -51,29 +46,14 @@ def parse(dump: Dump, process: int, main_tid: int) -> StackSamples:
 
 
 def _instants_ns(dump: Dump, depths: list[int]) -> list[int | None]:
-    """When each thread's innermost frame was read. py-spy goes through them in order, at an even pace."""
-    began_ns, ended_ns = _logged_ns(_READING_BEGAN, dump), _logged_ns(_READING_ENDED, dump)
-    total = sum(depths)
-    if not (began_ns and ended_ns and 0 <= ended_ns - began_ns <= _SLACK_NS + total * _MOST_NS_PER_FRAME):
-        return [None] * len(depths)
-    # Before the first frame it lists the threads, which takes about as long as a frame for each.
-    step_ns = (ended_ns - began_ns) // (total + len(depths))
-    instants: list[int | None] = []
-    for depth in depths:
-        instants.append(ended_ns - total * step_ns)
-        total -= depth
+    """When each thread's innermost frame was read. py-spy reads one thread, all their names, and then the others."""
+    instants = [dump.first_read_ns and dump.first_read_ns - depths[0] * _READ_NS_PER_FRAME]
+    unread = sum(depths[1:])
+    printing_ns = _PRINT_NS + sum(depths) * _PRINT_NS_PER_FRAME
+    for depth in depths[1:]:
+        instants.append(dump.printed_ns and dump.printed_ns - printing_ns - unread * _READ_NS_PER_FRAME)
+        unread -= depth
     return instants
-
-
-def _logged_ns(line: re.Pattern[bytes], dump: Dump) -> int | None:
-    if not (match := line.search(dump.log)):
-        return None
-    try:
-        unix_s = int(datetime.fromisoformat(match[1].decode() + "Z").timestamp())
-    except ValueError:
-        return None
-    at_ns = unix_s * 10**9 + int(match[2]) - dump.unix_offset_ns
-    return at_ns if dump.start_ns <= at_ns <= dump.end_ns else None
 
 
 def _tid(thread: _Thread) -> int | None:

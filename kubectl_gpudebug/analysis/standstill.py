@@ -1,0 +1,190 @@
+"""Why a target makes no CUDA calls. `hung`, `idle` and `under-loaded` each report some of the answers."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.gpus import Mean
+from kubectl_gpudebug.analysis.serving import is_known_server, listening_ports, main_thread, waits_for_requests
+from kubectl_gpudebug.analysis.stack_meaning import Meaning, meaning_of
+from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
+from kubectl_gpudebug.analysis.timeline import Span
+
+NOTICE_S = 2.0
+WARNING_S = 8.0
+PAUSE_FACTOR = 3.0
+GPU_BUSY_PCT = 50.0
+BUSY_CORES = 0.2
+LEAST_BYTES_PER_S = 1 << 20
+MOST_OF_TRACE = 0.8
+
+# In order of precedence: one process that saves, compiles or lacks data explains why the others wait.
+Cause = Literal[
+    "stopped", "checkpoint", "compile", "host-work", "storage", "input", "blocked", "gpu", "peers", "requests",
+    "prompt", "asleep", "unknown",
+]  # fmt: skip
+_CAUSES: tuple[Cause, ...] = get_args(Cause)
+_COMPILERS = re.compile(r"(?:nvcc|cicc|ptxas|cc1|cc1plus|cudafe\+\+|ninja|g\+\+|gcc|clang\S*|ld)$")
+_NOTEBOOK = re.compile(r"ipykernel|\bipython\b")
+_BY_STACK: dict[Meaning | None, Cause] = {"collective": "peers", "sync": "gpu", "prompt": "prompt"}
+
+
+@dataclass(frozen=True)
+class Lull:
+    """The figures of the quiet time alone."""
+
+    quiet_s: float
+    utilization_pct_by_gpu: dict[str, float]
+    written_bytes_per_s: float
+    read_bytes_per_s: float
+    programs: tuple[tuple[str, float], ...]
+
+    def utilization_pct(self, process: ProcessSummary | None = None) -> float | None:
+        """Of the busiest of its GPUs, or of all where those are unknown."""
+        own = process and process.gpu_uuids
+        return max((pct for uuid, pct in self.utilization_pct_by_gpu.items() if not own or uuid in own), default=None)
+
+
+@dataclass(frozen=True)
+class Standstill:
+    cause: Cause
+    lull: Lull
+    processes: tuple[ProcessSummary, ...]  # those that show this cause
+    waiting_for_them: int  # other processes that are in a sync or a collective
+
+    @property
+    def long(self) -> bool:
+        return self.lull.quiet_s >= WARNING_S
+
+
+def standstill(evidence: Evidence) -> Standstill | None:
+    """None while any process makes calls, and for a pause like those that the job has come back from."""
+    summary = evidence.summary
+    present = [process for process in summary.processes if not process.exited]
+    if summary.calls is None or not (users := [each for each in present if _uses_gpu(each)] or present):
+        return None
+    called = [process.activity for process in users if process.activity.called]
+    # A process that has only just come has been quiet for no longer than that.
+    quiet_s = min(each.quiet_s for each in called) if called else max(each.activity.quiet_s for each in users)
+    longest_s = max((each.longest_pause_s for each in called), default=0)
+    if quiet_s < (max(WARNING_S, PAUSE_FACTOR * longest_s) if called else NOTICE_S):
+        return None
+    lull = lull_of(evidence, quiet_s)
+    causes = [_cause(process, lull, summary) for process in users]
+    cause = min(causes, key=_CAUSES.index)
+    showing = tuple(each for each, its in zip(users, causes, strict=True) if its == cause)
+    return Standstill(cause, lull, showing, sum(its in ("gpu", "peers") and its != cause for its in causes))
+
+
+def lull_of(evidence: Evidence, quiet_s: float) -> Lull:
+    spans = _last_spans(evidence.timeline, quiet_s)
+    seconds = sum(span.duration_ns for span in spans) / 1e9 or 1
+    host = evidence.summary.host
+    sizes: Counter[str] = sum((span.host_bytes for span in spans), Counter())
+    own_network = not (host and host.host_network)
+    means: dict[str, Mean] = {}
+    for span in spans:
+        for uuid, gpu in span.gpus.items():
+            means.setdefault(uuid, Mean()).merge(gpu.utilization_pct)
+    whole = quiet_s >= MOST_OF_TRACE * evidence.summary.duration_s
+    return Lull(
+        quiet_s=quiet_s,
+        utilization_pct_by_gpu={uuid: mean.value for uuid, mean in means.items() if mean.value is not None},
+        written_bytes_per_s=(sizes["disk_written"] + own_network * sizes["network_sent"]) / seconds,
+        read_bytes_per_s=(sizes["disk_read"] + own_network * sizes["network_received"]) / seconds,
+        programs=tuple(each for each in (host.busy_programs if host else ()) if whole or _COMPILERS.match(each[0])),
+    )
+
+
+def whereabouts(process: ProcessSummary) -> str:
+    """Where the process is, as far as that is known, as a sentence without its full stop."""
+    who = f"Process {process.pid}" + ("" if process.rank is None else f" (rank {process.rank})")
+    facts = []
+    if process.activity.waiting_in:
+        facts.append(f"has been in {process.activity.waiting_in} for {process.activity.waiting_s or 0:.0f} s")
+    if process.python and process.python.lately:
+        site, unchanged_s = process.python.lately[0], process.python.unchanged_s
+        still = unchanged_s >= 1
+        facts.append(f"has stayed at {site.place} for {unchanged_s:.0f} s" if still else f"is mostly at {site.place}")
+    if not facts and (thread := main_thread(process)):
+        channel = f" in {thread.usual_wait_channel}" if thread.usual_wait_channel else ""
+        state = "waiting for storage" if thread.usual_state == "disk" else thread.usual_state
+        facts.append(f"has its main thread {state}{channel}, at {units.percent(thread.cpu_pct)} of a CPU")
+    return f"{who} {' and '.join(facts) or 'made no CUDA call'}"
+
+
+def _uses_gpu(process: ProcessSummary) -> bool:
+    """A launcher or an API front end maps the libraries too."""
+    return bool(process.gpu_uuids or process.activity.called or process.activity.waiting_in)
+
+
+def _last_spans(spans: tuple[Span, ...], seconds: float) -> list[Span]:
+    """Less a second at the start, which NVML's readings lag by."""
+    taken, left_ns = [], (seconds - 1) * 1e9
+    for span in reversed(spans):
+        if (left_ns := left_ns - span.duration_ns) < 0:
+            break
+        taken.append(span)
+    return taken
+
+
+def _cause(process: ProcessSummary, lull: Lull, summary: Summary) -> Cause:
+    sites = process.python.lately if process.python else ()
+    meaning = meaning_of(sites[0].stack) if sites else None
+    thread = main_thread(process)
+    state = thread.usual_state if thread else None
+    gpu_busy = (lull.utilization_pct(process) or 0) >= GPU_BUSY_PCT
+    if state == "stopped":
+        return "stopped"
+    if meaning in _BY_STACK or process.activity.waiting_in:
+        return _BY_STACK.get(meaning, "gpu")
+    # Without a stack, a busy GPU may mean a server that is stuck in a sync.
+    if waits_for_requests(process, sites) and (meaning == "requests" or not gpu_busy) and state != "disk":
+        return "requests"
+    if work := _host_work(process, meaning, lull, summary):
+        return work
+    if state == "disk" or meaning == "checkpoint":
+        return "storage"
+    if meaning == "input":
+        return "input"
+    channel = (thread and thread.usual_wait_channel) or ""
+    # Where NVML does not list a process that sleeps, the load may be another tenant's.
+    if gpu_busy and meaning != "lock" and not (channel and process.gpu_uuids is None):
+        return "gpu"
+    if any(is_known_server(each) and not each.exited for each in summary.processes):
+        return "requests"  # a server's workers wait for its front end
+    if process.activity.called or process.rank is not None or meaning in ("lock", "compile") or "futex" in channel:
+        return "blocked"
+    if meaning is None and _NOTEBOOK.search(process.command or ""):
+        return "prompt"
+    return "asleep" if state == "sleeping" and listening_ports(process) is not None else "unknown"
+
+
+def _host_work(process: ProcessSummary, meaning: Meaning | None, lull: Lull, summary: Summary) -> Cause | None:
+    gpu_busy = (lull.utilization_pct(process) or 0) >= GPU_BUSY_PCT
+    python = process.python
+    moving = bool(python and len(python.lately) > 1)
+    # A thread that spins in a sync burns a CPU too, but it stays on one line while the GPU is busy.
+    computing = _least_cores(process, lull, summary) >= BUSY_CORES and (moving or not gpu_busy)
+    helped = sum(cores for _, cores in lull.programs) >= BUSY_CORES and not gpu_busy
+    writing = lull.written_bytes_per_s >= LEAST_BYTES_PER_S
+    unmeasured = process.host is None
+    if any(_COMPILERS.match(name) for name, _ in lull.programs):
+        return "compile"
+    if meaning == "compile" and (computing or helped or moving or unmeasured):
+        return "compile"
+    if writing or (meaning == "checkpoint" and (computing or moving or unmeasured)):
+        return "checkpoint"
+    return "host-work" if computing or helped or lull.read_bytes_per_s >= LEAST_BYTES_PER_S else None
+
+
+def _least_cores(process: ProcessSummary, lull: Lull, summary: Summary) -> float:
+    """Of the CPU time over the whole trace, what cannot have been spent before the quiet time."""
+    before_s = max(0, summary.duration_s - lull.quiet_s)
+    # Apart from the main thread, a process has threads that poll whatever it does, such as NCCL's proxy.
+    thread = main_thread(process)
+    wanted_pct = thread.cpu_pct + (thread.run_queue_pct or 0) if thread else 0
+    return (wanted_pct / 100 * summary.duration_s - before_s) / lull.quiet_s

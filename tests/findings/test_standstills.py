@@ -1,0 +1,57 @@
+"""Jobs that give the GPU no work, each in its own way. Every one is a near miss for the others' findings."""
+
+import pytest
+
+from tests.findings.scenario import diagnose_scenario, found, warnings
+
+OURS = {"hung", "idle", "under-loaded"}
+
+
+def only(summary):
+    [finding] = [finding for finding in summary.findings if finding.id in OURS]
+    return finding
+
+
+def test_a_sync_that_spins_since_before_the_attach_is_a_hang_at_full_utilisation(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUSIM_SPIN", "1")
+    summary = diagnose_scenario(tmp_path, "pausing", "peer", seconds=9.0)
+
+    finding = only(summary)
+    assert summary.calls == ()
+    assert (summary.verdict, finding.id, finding.severity) == ("problem", "hung", "warning")
+    assert "GPU work that does not end" in finding.title
+    assert "has stayed at" in finding.evidence[0]
+    assert "a kernel that only waits" in finding.evidence[1]
+
+
+@pytest.mark.parametrize(
+    ("action", "id", "words", "function"),
+    [
+        ("loader", "hung", "blocked on the host", "wait_for_loader"),
+        ("checkpoint", "idle", "checkpoint", "write_weights"),
+        ("compile", "idle", "compiles", "build_extension"),
+        ("prompt", "idle", "waits for its user", "wait_for_user"),
+    ],
+)
+def test_a_job_with_no_calls_is_told_by_what_it_does_instead(tmp_path, action, id, words, function):
+    finding = only(diagnose_scenario(tmp_path, "pausing", action, seconds=3.0))
+
+    assert finding.id == id
+    assert words in finding.title
+    assert function in finding.evidence[0]
+
+
+@pytest.mark.parametrize("load", ["quiet", "light"])
+def test_a_server_that_lacks_requests_is_healthy(tmp_path, load):
+    summary = diagnose_scenario(tmp_path, "llm-server", load, seconds=3.0)
+
+    assert only(summary).id == "under-loaded"
+    assert (summary.verdict, warnings(summary)) == ("healthy", [])
+
+
+def test_a_busy_server_raises_no_warning(tmp_path):
+    summary = diagnose_scenario(tmp_path, "llm-server", "busy", seconds=3.0)
+
+    assert warnings(summary) == []
+    assert not {"hung", "idle"} & set(found(summary))
+    assert summary.processes[0].python.syncs[0].frame.function != "serve_forever"
