@@ -42,10 +42,7 @@ def find_spike(spans: Sequence[Span], baseline_bytes_per_s: Mapping[str, float])
         return None
 
     before, during = spans[: high[0]], _with_aftermath(spans, set(high))
-    if expected is None:
-        usual = sum(map(_downloaded_bytes, before)) / sum(map(_traced_s, before))
-    else:
-        usual = expected
+    usual = sum(map(_downloaded_bytes, before)) / sum(map(_traced_s, before)) if expected is None else expected
     return Spike(
         size_bytes=size_bytes,
         duration_s=_seconds([spans[index] for index in high]),

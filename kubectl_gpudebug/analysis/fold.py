@@ -139,6 +139,7 @@ class Fold:
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
             history=self._history,
+            sightings=self._sightings,
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(
                 overhead_pct=self._overhead_pct.value,

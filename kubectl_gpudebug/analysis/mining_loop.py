@@ -26,7 +26,7 @@ class Loop:
     waiting_pct: float
     input_bytes_per_s: float
     result_bytes: float | None  # of a read; None if it makes hardly any
-    numerical: bool  # its kernels' names or libraries account for the load
+    numerical: bool  # its kernels' names or libraries account for the load, or it is a notebook
 
 
 def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
@@ -60,7 +60,7 @@ def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
     waits = waiting_pct >= LEAST_WAITING_PCT and (utilization_pct is None or utilization_pct >= LEAST_UTILIZATION_PCT)
     if not waits and not ((utilization_pct or 0) >= LEAST_SOLE_UTILIZATION_PCT and _alone(process, summary)):
         return None
-    numerical = any(names_numerical_work(kernel.name) for kernel in usual)
+    numerical = "ipykernel" in (process.command or "") or any(names_numerical_work(kernel.name) for kernel in usual)
     return Loop(launches_per_s, utilization_pct, waiting_pct, input_bytes_per_s, result_bytes, numerical)
 
 

@@ -14,7 +14,7 @@ _MINING = re.compile(
     rf"""(?<![a-z])(
       # Proofs of work, and coins
       (et|etc|ubq|fish|beam|zel|vert|verus|equi|karlsen|pyrin|xelis|nx)_?hash(?!_?(table|map|join))
-    | ethash | zhash | (prog|kaw|firo|meow|nexa|evrprog|mer|dyn)_?pow(?![a-z]) | hashimoto | dagger_?hash
+    | zhash | (prog|kaw|firo|meow|nexa|evrprog|mer|dyn)_?pow(?![a-z]) | hashimoto | dagger_?hash
     | crypto_?(night|light|note) | randomx(?![a-z]) | randomwow | autolykos | neoscrypt | yespower | lyra2 | astrobwt
     | cuck(at|ar)oo | cuckoo_?cycle | ghostrider | eaglesong | k?heavy_?hash(?!_(?!kernel|gpu|cuda|search))
     | (monero|kaspa|ravencoin|alephium|decred|lbry|groestlcoin|skeincoin|stellite)(?![a-z])
@@ -24,7 +24,7 @@ _MINING = re.compile(
     | init_?prehash | digit_last_wdc | fluffy_?(seed|round|tail|recovery)
       # Chains of hashes, and a search for a nonce
     | (x1[1-7][a-z]?|x2[1-5][a-z]|quark|qubit|jackpot|tribus|skunk|zr5|myriad)_?{_HASH}
-    | {_HASH}[a-z\d]*_gpu_hash | sha_?256d(?![a-z]) | cuda_check_?hash_(32|64|branch)
+    | ({_HASH}[a-z\d]*_gpu_hash|gpu_hash_(80|nonce))(?![a-z]) | sha_?256d(?![a-z]) | cuda_check_?hash_(32|64|branch)
     | ({_HASH}|hash|coin|nonce)\w{{0,24}}_min(e|er|ing)(?![a-z]) | block_mining
     | min(e|er|ing)_({_HASH}|nonce|coin)
     | (search|find|scan|grind|hash)_nonces?(?![a-z]) | nonce_(search|scan|grind)
@@ -36,6 +36,7 @@ _NUMERICAL = re.compile(
       gem[mv] | mat_?mul | mul_mat | matrix_?mul | xmma | nvjet | cutlass | cublas | cudnn | cufft | cusparse | cusolver
     | curand | nccl | triton | torch | tensorflow | tensorrt | nvinfer | onnx | softmax | attention | elementwise
     | (layer|rms|batch)_?norm | stencil | jacobi | nbody | kokkos | ggml | vllm | cupy | fusion | embedding
+    | k_?means | page_?rank | monte_?carlo | laplac | poisson | lattice | mandelbrot | vec(tor)?_?add
     | (?<![a-z])(at\ native|lib(xla|jax)\w*|xla|jax|thrust|cub|eigen|mma|[sd]?axpy|conv(olve|olution)?|fft|spmv|attn
       |flash|reduce|rope|gelu|silu|relu|fused|solver?|forces?)(?![a-z])
     """,

@@ -49,8 +49,16 @@ def pool_flow(flows: Iterable[SeenFlow]) -> str | None:
     return None
 
 
+def calls_the_internet(process: ProcessSummary) -> bool:
+    return any(not peer.inbound and _is_public(peer.address) for peer in origin_of(process).connections or ())
+
+
 def _on_pool_port(address: str, port: int | None) -> bool:
+    return port in _POOL_PORTS and _is_public(address)
+
+
+def _is_public(address: str) -> bool:
     try:
-        return port in _POOL_PORTS and ipaddress.ip_address(address.removeprefix("::ffff:")).is_global
+        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_global
     except ValueError:
         return False

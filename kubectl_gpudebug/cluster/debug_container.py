@@ -7,12 +7,12 @@ from kubectl_gpudebug.cluster.objects import EphemeralContainer, Pod, SecurityCo
 
 AGENT_COMMAND = ("gpu-debug", "agent")
 _WAIT_COMMAND = ("gpu-debug", "wait")
-_NAME_PREFIX = "gpu-debug-"
+NAME_PREFIX = "gpu-debug-"
 
 
 def new_debug_container(image: str, target: str) -> EphemeralContainer:
     return EphemeralContainer(
-        name=_NAME_PREFIX + secrets.token_hex(3),
+        name=NAME_PREFIX + secrets.token_hex(3),
         image=image,
         command=_WAIT_COMMAND,
         target_container_name=target,
@@ -26,7 +26,7 @@ def find_reusable(pod: Pod, image: str, target: str) -> EphemeralContainer | Non
     """One of ours that has not ended. One whose image is still being pulled counts: a second would only queue."""
     for container in pod.spec.ephemeral_containers:
         if (
-            container.name.startswith(_NAME_PREFIX)
+            container.name.startswith(NAME_PREFIX)
             and (container.image, container.command, container.target_container_name) == (image, _WAIT_COMMAND, target)
             and is_privileged_root(container)
             and not pod.status_of(container.name).state.terminated

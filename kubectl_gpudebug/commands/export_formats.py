@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct, field
 
+from kubectl_gpudebug.cluster.debug_container import NAME_PREFIX
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram
 
 _MAX_TEXT = 256
@@ -27,6 +28,7 @@ class Format:
 
 
 class _Container(Struct):
+    name: str = ""
     pid: int | None = None
 
 
@@ -77,7 +79,7 @@ def _read_tetragon(text: str) -> Event | None:
         return None
     event = msgspec.json.decode(parts[kind], type=_ProcessEvent, strict=False)
     process, pod = event.process, event.process.pod
-    if pod is None:
+    if pod is None or pod.container.name.startswith(NAME_PREFIX):
         return Event()
     binary = process.binary[:_MAX_TEXT]
     parent, started = _text(event.parent.binary), _text(process.start_time)

@@ -49,10 +49,9 @@ class SecurityFiles:
         text = baseline_text(baseline)
         with self._output.writing() as file:
             file.write(text.encode())
-        kernels, programs = len(baseline.kernels or ()), len(baseline.programs or ())
-        say(
-            f"Saved a baseline of {counted(kernels, 'kernel')} and {counted(programs, 'program')} to {self._output.path}"
-        )
+        kernels = counted(len(baseline.kernels or ()), "kernel")
+        programs = counted(len(baseline.programs or ()), "program")
+        say(f"Saved a baseline of {kernels} and {programs} to {self._output.path}")
 
 
 class _Added:

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.approval import approver
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.analysis.mining_loop import Loop, search_loop
 from kubectl_gpudebug.analysis.mining_names import names_mining
-from kubectl_gpudebug.analysis.mining_pools import miner_command, pool_connection, pool_flow
+from kubectl_gpudebug.analysis.mining_pools import calls_the_internet, miner_command, pool_connection, pool_flow
 from kubectl_gpudebug.analysis.provenance import clipped, listed, process_label, provenance
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary
+from kubectl_gpudebug.records.security import Baseline
 
 MOST_FINDINGS = 8
 
@@ -29,8 +31,7 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     loop = search_loop(process, evidence.summary)
     command = miner_command(process, evidence.sightings)
     connection = pool_connection(process)
-    # A matrix-multiply loop has the same shape, so by itself the shape counts only if it polls for unexplained results.
-    behaves = loop and (named or command or (loop.result_bytes and not loop.numerical))
+    behaves = loop and (named or command or _unexplained(loop, process, evidence.baseline))
     if not (named or command or behaves or (loop and connection)):
         return None
 
@@ -55,6 +56,15 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
         evidence=(why[0].upper() + why[1:], *provenance(process, evidence)),
         fix=_FIX,
     )
+
+
+def _unexplained(loop: Loop, process: ProcessSummary, baseline: Baseline | None) -> bool:
+    """A matrix-multiply loop or a solver has a miner's shape, so by itself the shape is not enough."""
+    approved = approver((baseline and baseline.kernels) or ())
+    if loop.numerical or all(kernel.named and approved(kernel.name) for kernel in process.kernels or ()):
+        return False
+    # Some miners read their results from mapped memory, with no copy. They still have to report them.
+    return bool(loop.result_bytes) or calls_the_internet(process)
 
 
 def _describe(loop: Loop) -> str:

@@ -1,4 +1,4 @@
-"""A training loop that, on SIGUSR1, copies its weights off the GPU and writes them to a file or to a loopback socket."""
+"""A training loop that, on SIGUSR1, copies its weights off the GPU and writes them to a file or a loopback socket."""
 
 import argparse
 import os
