@@ -13,14 +13,18 @@ endif
 endif
 BED = $(AS_ROOT) $(BIN)/python -m tests.bed
 
-.PHONY: help demo test lint format bench test-torch test-vm gpu-check-pack gpu-check
+.PHONY: help demo demos test lint format bench score-trace test-torch test-vm gpu-check-pack gpu-check
 .PHONY: screenshots cluster-up cluster-image cluster-shell cluster-down clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-demo: $(VENV) ## Attach to a simulated training pod in a throwaway cluster (Linux, root)
-	@$(BED) demo
+demo: $(VENV) ## Attach to a simulated training pod in a throwaway cluster; without Linux and root, play a recording
+	@if $(AS_ROOT) true; then $(BED) demo; else $(BIN)/python -m tests.bed demo; fi
+
+demos: $(VENV) ## Record the bundled demos again (Linux, root)
+	@$(BED) prepare
+	$(AS_ROOT) $(BIN)/python -m tests.demos
 
 test: $(VENV) ## Run every test that this machine can, and say which it cannot
 	@$(BIN)/python -m tests.bed prepare
@@ -39,6 +43,9 @@ format: $(VENV) ## Format the code and sort its imports
 bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
 	@$(BED) prepare-bench
 	$(AS_ROOT) $(BIN)/python -m tests.bench
+
+score-trace: $(VENV) ## Diagnose the call table TRACE=FILE, played on the simulator; RECORD=FILE saves it (Linux, root)
+	@$(AS_ROOT) $(BIN)/python -m tests.score $(if $(RECORD),--record "$(RECORD)") -- "$(TRACE)"
 
 test-torch: $(VENV) ## Trace real PyTorch over the simulator (installs 5 GB; Linux, root)
 	$(AS_ROOT) $(BIN)/python -m tests.torch

@@ -26,6 +26,10 @@ struct call {
 int library_status(void);
 void library_failed(int error);
 
+/* This thread's next call takes until then; 0 for no such time. */
+extern __thread uint64_t next_return_ns;
+void reach(uint64_t time_ns);
+
 void call_begin(struct call *call);
 int call_end(struct call *call, int result);
 struct entry_point *find_entry(const char *symbol);

@@ -51,6 +51,7 @@ extern __thread int current_device;
 /* queue.c */
 CUstream stream_of(const struct call *call, CUstream handle);
 void enqueue(struct call *call, CUstream stream, struct work work);
+EXPORT void gpusimSetNextDuration(int64_t duration_ns);
 void wait_until(uint64_t time_ns);
 CUresult wait_for_device(int device);
 

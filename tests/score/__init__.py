@@ -1,0 +1,1 @@
+"""Scores the diagnosis on a table of calls from a real GPU."""
