@@ -3,9 +3,11 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
+from kubectl_gpudebug.analysis.summary import GpuSummary, Summary
 from kubectl_gpudebug.records.gpu import GpuSample
 
 SMALLEST_TENANT_BYTES = 256 << 20  # about one CUDA context
+FIRST_DRIVER_WITH_OWN_LOAD = 570
 _MAX_PIDS = 1024
 _SAMPLES_TO_FIND = 8  # a process that is listed for less may be one of the target's that the agent has yet to find
 
@@ -75,3 +77,19 @@ class Tenants:
         """NVML gives no reading for an idle process, nor for any in a container before driver 570."""
         total = sum(sums.utilization_pct for sums in processes)
         return round(min(100.0, total / self._device.samples), 2) if total else None
+
+
+def others_load_pct(gpu: GpuSummary, summary: Summary) -> float:
+    """The utilisation that is proven to be another tenant's."""
+    if gpu.own_utilization_pct is not None:
+        return gpu.others_utilization_pct or 0
+    # With no reading of our own, the load may be ours: run by an MPS server, or by a kernel that never ends.
+    working = any(call.operation in ("launch", "graph", "collective") for call in summary.calls or ())
+    if summary.calls is None or working or any(process.activity.waiting_in for process in summary.processes):
+        return 0
+    if gpu.others_utilization_pct is not None:
+        return gpu.others_utilization_pct
+    major = (gpu.driver_version or "").partition(".")[0]
+    would_show = major.isdecimal() and len(major) < 6 and int(major) >= FIRST_DRIVER_WITH_OWN_LOAD
+    hidden_tenant = would_show and (gpu.others_memory_bytes or 0) >= SMALLEST_TENANT_BYTES
+    return (gpu.utilization_pct or 0) if hidden_tenant or not summary.processes else 0

@@ -57,7 +57,7 @@ def test_a_kernel_that_reads_out_of_bounds_needs_a_restart(tmp_path):
     first = summary.findings[0]
     assert (first.id, first.severity) == ("cuda-errors", "critical")
     assert "cuLaunchKernel returned CUDA_ERROR_ILLEGAL_ADDRESS" in first.evidence[0]
-    assert first.fix.startswith("Restart the process")
+    assert "until the process is restarted" in first.fix
 
 
 def test_a_hot_failing_gpu_with_a_busy_neighbour_is_blamed_rather_than_the_job(tmp_path):

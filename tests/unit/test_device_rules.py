@@ -153,7 +153,7 @@ def test_only_steady_growth_of_our_own_memory_under_work_is_a_leak(used, trace, 
     ("trace", "expected", "words"),
     [
         *((failing(SYNC, code, 500), None, "") for code in (4, 201, 500, 600, 704, 712)),
-        *((failing(SYNC, code, 1), "critical", "needs a restart") for code in (700, 710, 719)),
+        *((failing(SYNC, code, 1), "critical", "fatal kernel fault") for code in (700, 710, 719)),
         (failing(SYNC, 214, 1), "critical", "hardware"),
         (failing(ALL_REDUCE, 2, 1), "critical", "NCCL"),
         (failing(ALL_REDUCE, 7, 50), None, ""),

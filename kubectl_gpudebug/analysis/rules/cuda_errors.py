@@ -22,8 +22,8 @@ _CAUSES: dict[past.Cause, tuple[str, str]] = {
         "Cordon the node and restart the job on another. Reset the GPU, and replace it if the fault returns.",
     ),
     "sticky": (
-        "a kernel fault that needs a restart",
-        "Restart the process: all its CUDA calls fail from then on. "
+        "a fatal kernel fault",
+        "After such a fault every CUDA call fails until the process is restarted. "
         "To find the kernel, run with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer.",
     ),
     "out-of-memory": (

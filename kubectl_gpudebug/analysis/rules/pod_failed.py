@@ -10,6 +10,8 @@ from kubectl_gpudebug.records.trace import Target
 
 _STARTING = (None, "ContainerCreating", "PodInitializing", "SchedulingGated")
 _OF_THE_CONTAINER = (*_STARTING, "CrashLoopBackOff", "RunContainerError")
+# A back-off only repeats that it keeps failing, and some nodes give the others to every pod.
+_NO_CAUSE = ("BackOff", "DNSConfigForming", "MissingClusterDNS")
 _NO_IMAGE = ("The image cannot be pulled", "Check the image's name and tag, and the pod's imagePullSecrets.")
 _REASONS = {
     "Unschedulable": (
@@ -48,7 +50,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if history is None or history.phase == "Succeeded":
         return
     running, end = history.state == "running", history.termination
-    events = [event for event in history.events if not running or past.is_recent(event.age_s)]
+    events = [e for e in history.events if e.reason not in _NO_CAUSE and (not running or past.is_recent(e.age_s))]
     describe = f"See: {past.kubectl('describe pod', target)}"
     severity: Severity = "warning" if running else "critical"
     if history.reason not in _OF_THE_CONTAINER:
@@ -64,11 +66,10 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         severity, title, fix, lines = "warning", f"The pod has not started: {events[0].reason}", describe, []
     else:
         return
-    # A back-off only repeats that the container keeps failing.
     lines += [
         f"Event {past.ago(event.age_s)}: {event.reason}: {event.message}"
         for event in events
-        if event.reason != "BackOff" and event.message != history.message
+        if event.message != history.message
     ]
     shown = tuple(line for line in lines if line)[:3] or (f"Its phase is {history.phase}",)
     yield Finding(id=RULE.id, severity=severity, title=title, evidence=shown, fix=fix)

@@ -5,21 +5,20 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.gpus import gpu_label
-from kubectl_gpudebug.analysis.summary import Finding, GpuSummary, Summary
-from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
+from kubectl_gpudebug.analysis.summary import Finding, GpuSummary
+from kubectl_gpudebug.analysis.tenants import others_load_pct
 
 LEAST_DURATION_S = 2.0
 LEAST_OTHERS_PCT = 25
 WORKING_PCT = 10
 CONTENDED_PCT = 90
-FIRST_DRIVER_WITH_OWN_LOAD = 570
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     summary = evidence.summary
     if summary.duration_s < LEAST_DURATION_S:
         return
-    loads = [(load, gpu) for gpu in summary.gpus if (load := _others_pct(gpu, summary)) >= LEAST_OTHERS_PCT]
+    loads = [(load, gpu) for gpu in summary.gpus if (load := others_load_pct(gpu, summary)) >= LEAST_OTHERS_PCT]
     if not loads:
         return
     others_pct, gpu = max(loads, key=lambda each: (_is_contended(each[1]), each[0]))
@@ -36,7 +35,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     yield Finding(
         id=RULE.id,
         severity="warning" if _is_contended(gpu) else "info",
-        title=f"Another tenant keeps {gpu_label(gpu)} busy {units.percent(others_pct)} of the time",
+        title=f"Another tenant keeps {gpu_label(gpu)} busy at least {units.percent(others_pct)} of the time",
         evidence=tuple(lines),
         fix=f"{fix} On the node, nvidia-smi lists the processes on it.",
     )
@@ -44,22 +43,6 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _is_contended(gpu: GpuSummary) -> bool:
     return (gpu.own_utilization_pct or 0) >= WORKING_PCT and (gpu.utilization_pct or 0) >= CONTENDED_PCT
-
-
-def _others_pct(gpu: GpuSummary, summary: Summary) -> float:
-    """0 unless it is proven."""
-    if gpu.own_utilization_pct is not None:
-        return gpu.others_utilization_pct or 0
-    # With no reading of our own, the load may be ours: run by an MPS server, or by a kernel that never ends.
-    working = any(call.operation in ("launch", "graph", "collective") for call in summary.calls or ())
-    if summary.calls is None or working or any(process.activity.waiting_in for process in summary.processes):
-        return 0
-    if gpu.others_utilization_pct is not None:
-        return gpu.others_utilization_pct
-    major = (gpu.driver_version or "").partition(".")[0]
-    would_show = major.isdecimal() and len(major) < 6 and int(major) >= FIRST_DRIVER_WITH_OWN_LOAD
-    hidden_tenant = would_show and (gpu.others_memory_bytes or 0) >= SMALLEST_TENANT_BYTES
-    return (gpu.utilization_pct or 0) if hidden_tenant or not summary.processes else 0
 
 
 # Syncs and copies wait out the other tenant's turns on the GPU.
