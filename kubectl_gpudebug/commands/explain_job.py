@@ -69,9 +69,11 @@ def check_job(choice: JobChoice, request: TraceRequest) -> None:
     """--dry-run."""
     roster, pods = _find(choice)
 
+    progress = SharedProgress(with_notes=False)
+
     def refusal(found: FoundPod) -> GpuDebugError | None:
         try:
-            found.plan(request, SharedProgress(with_notes=False)).check()
+            found.plan(request, progress).check()
         except GpuDebugError as error:
             return error
         return None

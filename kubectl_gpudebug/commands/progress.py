@@ -12,6 +12,7 @@ from kubectl_gpudebug.views.safe import printable
 
 _SPIN_S = 0.1
 _LOG_EVERY_S = 10.0
+_WARNINGS_AT_MOST = 8
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -56,17 +57,19 @@ class StderrProgress:
 
 
 class SharedProgress:
-    """For one of several traces that start at once, whose spinners would overwrite each other."""
+    """For several traces that start at once, whose spinners would overwrite each other."""
 
     def __init__(self, *, with_notes: bool) -> None:
         self._with_notes = with_notes
+        self._warnings: set[str] = set()
 
     def note(self, text: str) -> None:
         if self._with_notes:
             say(text)
 
     def warn(self, text: str) -> None:
-        if self._with_notes:
+        if text not in self._warnings and len(self._warnings) < _WARNINGS_AT_MOST:
+            self._warnings.add(text)
             say(f"warning: {text}")
 
     def waiting(self, text: str) -> contextlib.AbstractContextManager[None]:
