@@ -48,15 +48,16 @@ def find_gap(one: Side, other: Side) -> Gap | None:
         slower, faster = (one, other) if first < second else (other, one)
         return Gap(slower, faster, min(first, second) / max(first, second), same_work)
 
-    def gap_in_rate(first: float | None, second: float | None) -> Gap | None:
-        return gap_in(first, second, LEAST_RATE_GAP * max(first or 0, second or 0))
+    def gap_in_rate(first: float | None, second: float | None, least: float = LEAST_RATE_GAP) -> Gap | None:
+        return gap_in(first, second, least * max(first or 0, second or 0))
 
-    # A GPU that is slowed, or waits for a peer, is the busier for it. So progress counts before utilisation.
-    return (
-        (gap_in_rate(one.load.submissions_per_s, other.load.submissions_per_s) if same_work else None)
-        or gap_in(one.busy_pct, other.busy_pct, LEAST_BUSY_GAP_PCT)
-        or (None if same_work else gap_in_rate(one.load.steps_per_s, other.load.steps_per_s))
-    )
+    less_busy = gap_in(one.busy_pct, other.busy_pct, LEAST_BUSY_GAP_PCT)
+    if not same_work:
+        return less_busy or gap_in_rate(one.load.steps_per_s, other.load.steps_per_s)
+    # A GPU that is slowed, or waits for a peer, is the busier for it. So utilisation can only confirm a gap.
+    rates = one.load.submissions_per_s, other.load.submissions_per_s
+    slight = gap_in_rate(*rates, LEAST_RATE_GAP / 2)
+    return slight if slight and less_busy and slight.slower is less_busy.slower else gap_in_rate(*rates)
 
 
 def can_be_measured(one: Side, other: Side) -> bool:

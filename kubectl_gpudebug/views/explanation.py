@@ -42,8 +42,7 @@ def _time(summary: Summary, width: int) -> Iterator[Text]:
     split = wording.time_split(summary.time)
     yield from entry("Split", split + least_busy if split else "n/a: it needs traced calls and utilisation", width)
     paces = [process.pace for process in summary.processes if process.pace]
-    # The process that the split describes, as nearly as can be told.
-    pace = max(paces, key=lambda pace: (pace.time == summary.time, pace.stalls_per_s or 0), default=None)
+    pace = min(paces, key=lambda pace: (not pace.main_feeder, pace.time.gpu_busy_pct or 0), default=None)
     if pace and (rhythm := ", ".join(_rhythm(pace))):
         yield from entry("Pace", rhythm, width)
 

@@ -95,6 +95,13 @@ def test_length_and_coverage_make_no_gap():
     assert comparison.a.load.launches_per_step == comparison.b.load.launches_per_step == 100
 
 
+def test_a_faster_gpu_that_does_the_same_work_with_ease_is_not_behind():
+    comparison = compared(job(BUSY, 40), job((40, 44, 16), 40))
+
+    assert comparison.outcome == "no-gap"
+    assert "the GPU of slow is busier" in comparison.notes[0]
+
+
 def test_no_gap_still_tells_of_a_problem_in_both():
     text = printed(compared(job((20, 70, 10), 10, "input-starved"), job((21, 69, 10), 10, "input-starved")))
 
