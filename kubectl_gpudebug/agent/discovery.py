@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kubectl_gpudebug.records.redaction import hide_secrets
+
 _FORKED_WITHOUT_EXEC = 0x40
 _SETTLE_S = 2.0  # a runtime starts a process first and moves it into its container's cgroup afterwards
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"SLURM_PROCID", b"LOCAL_RANK")
 _MAX_COMMAND_CHARACTERS = 300
-_SECRET = re.compile(
-    r"(?i)(?<![a-z])((?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key)[= ])\S+"
-    r"|(?<=://)[^/\s@]+(?=@)"
-)
 
 
 @dataclass(frozen=True)
@@ -71,10 +69,6 @@ def command_of(pid: int) -> str:
     """The command line, less what looks like a credential: summaries and recordings get shared."""
     words = read_proc(pid, "cmdline", 4096).replace(b"\0", b" ").strip() or read_proc(pid, "comm").strip()
     return hide_secrets(words.decode(errors="replace"))[:_MAX_COMMAND_CHARACTERS]
-
-
-def hide_secrets(command: str) -> str:
-    return _SECRET.sub(r"\1***", command)
 
 
 def rank_of(pid: int) -> int | None:

@@ -86,7 +86,7 @@ class _Block(NamedTuple):
 
 def verify(file: BinaryIO) -> bool:
     """Checks every checksum, and that a trace starts here. Returns whether the file holds the trace's end."""
-    whole = any(found.last for found in _blocks(file))
+    whole = sum(found.last for found in _blocks(file)) > 0
     next(read(file))
     return whole
 
@@ -142,7 +142,7 @@ def _check_header(header: bytes) -> None:
 
 def _ends_in_zeros(file: BinaryIO) -> bool:
     """After a power cut, a file may have its full length and zeros in place of what had not reached the disk."""
-    file.seek(-4, 1)
+    file.seek(-1, 1)
     return not any(chunk.strip(b"\0") for chunk in iter(lambda: file.read(_FULL_BLOCK_BYTES), b""))
 
 

@@ -1,4 +1,4 @@
-"""Masks what looks like a secret or an environment variable in command lines and logs, before they are saved."""
+"""Masks what looks like a secret or an environment variable in command lines and logs."""
 
 import re
 from typing import TypeVar
@@ -23,6 +23,7 @@ _PATTERNS = tuple(
         rf"((?<![\w.-])[A-Z_][A-Z0-9_]+=){_VALUE}",
         rf"""(?i)({_SECRET_WORD}(?:=|["']?: *)){_VALUE}""",
         rf"(?i)((?<!\S)--?[\w.-]{{0,64}}{_SECRET_WORD} +)(?!-){_VALUE}",
+        r"(?i)((?<![a-z])(?:password|passwd) )(?!-)\S+",
         r"(://)[^\s/]{1,512}(?=@)",
         r"(://[^\s?]{1,512}\?)\S+",
         r"(\b)(?:hf_|sk-|gh[opsu]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|ASIA|eyJ)[\w.-]{16,}",
@@ -30,17 +31,21 @@ _PATTERNS = tuple(
 )
 
 
+def hide_secrets(text: str) -> str:
+    for pattern in _PATTERNS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
 def redacted(record: Record) -> Record:
+    """The agent masks command lines, but logs and other tools' events do not pass through it."""
     return _masked(record) if isinstance(record, Process | Origin | PodHistory | Sightings | TraceEnd) else record
 
 
 def _masked(value: _T) -> _T:
     masked: object = value
     if isinstance(value, str):
-        text: str = value
-        for pattern in _PATTERNS:
-            text = pattern.sub(r"\1***", text)
-        masked = text
+        masked = hide_secrets(value)
     elif isinstance(value, tuple):
         masked = tuple(map(_masked, value))
     elif isinstance(value, Part):

@@ -1,8 +1,8 @@
 import pytest
 
-from kubectl_gpudebug.agent.discovery import hide_secrets
 from kubectl_gpudebug.agent.probes import policy
 from kubectl_gpudebug.agent.probes.sites import emulated_site
+from kubectl_gpudebug.records.redaction import hide_secrets
 
 
 @pytest.mark.parametrize(
