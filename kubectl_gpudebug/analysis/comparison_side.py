@@ -11,6 +11,7 @@ from kubectl_gpudebug.records.totals import Direction
 from kubectl_gpudebug.records.trace import Operation
 
 _SAME_MIX = 0.9  # the part of two traces' launches that must be of the same kernels
+_UNNAMED = "(unnamed)"
 _WORKING_SHARE = 0.1  # of the busiest process's launches
 
 
@@ -65,6 +66,9 @@ def do_the_same_work(one: Side, other: Side) -> bool:
     """If they do, their launch rates measure their progress, and more surely than steps, which are inferred."""
     first, second = _mix(one), _mix(other)
     overlap = sum(min(first[name], second[name]) for name in sorted(first.keys() & second.keys()))
+    if first.get(_UNNAMED, 0) > 0.5 or second.get(_UNNAMED, 0) > 0.5:  # then only their number can tell them apart
+        fewer, more = sorted(side.load.launches_per_step or 0 for side in (one, other))
+        overlap = min(overlap, fewer / more if more else 0)
     return overlap >= _SAME_MIX and one.load.working_processes == other.load.working_processes
 
 
@@ -72,7 +76,7 @@ def _mix(side: Side) -> dict[str, float]:
     """Each kernel's share of the launches."""
     rates: defaultdict[str, float] = defaultdict(float)
     for kernel in side.summary.kernels or ():
-        rates[kernel.name if kernel.named else "(unnamed)"] += kernel.per_s or 0
+        rates[kernel.name if kernel.named else _UNNAMED] += kernel.per_s or 0
     rates["(graphs)"] = side.load.graphs_per_s or 0
     total = sum(rates.values())
     return {name: rate / total for name, rate in rates.items()} if total else {}

@@ -2,13 +2,13 @@
 
 import importlib
 import pkgutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
-from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.evidence import Evidence, Rule
 from kubectl_gpudebug.analysis.summary import Finding, Summary, Verdict
 
 LEAST_DURATION_S = 2.0
@@ -27,8 +27,8 @@ def diagnose(evidence: Evidence) -> Summary:
     return conclude(evidence.summary, check(evidence))
 
 
-def check(evidence: Evidence, kinds: Collection[Kind] = tuple(Kind)) -> list[Finding]:
-    return [finding for rule in all_rules().values() if rule.kind in kinds for finding in rule.check(evidence)]
+def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:
+    return [finding for rule in all_rules().values() if wanted(rule) for finding in rule.check(evidence)]
 
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:

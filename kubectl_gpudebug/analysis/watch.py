@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.diagnosis import check, conclude, importance
-from kubectl_gpudebug.analysis.evidence import Kind
+from kubectl_gpudebug.analysis.evidence import Kind, Rule
 from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.recent import RecentFold
 from kubectl_gpudebug.analysis.summary import Finding, Summary, TimeSplit, Verdict
@@ -64,10 +64,10 @@ class Watch:
         if self._recent.fold is self.fold:
             return conclude(whole.summary, check(whole))
         recent = self._recent.fold.evidence()
-        lasting = check(whole, (Kind.FAULT, Kind.RISK))
+        lasting = check(whole, lambda rule: not _is_of_the_moment(rule))
         known = {finding.id for finding in lasting}
-        lately = [finding for finding in check(recent, (Kind.FAULT, Kind.SLOWDOWN)) if finding.id not in known]
-        return conclude(recent.summary, lasting + lately)
+        lately = check(recent, lambda rule: rule.kind is Kind.FAULT or _is_of_the_moment(rule))
+        return conclude(recent.summary, lasting + [finding for finding in lately if finding.id not in known])
 
     def _settle(self, findings: tuple[Finding, ...]) -> Iterator[Change]:
         found: defaultdict[str, list[Finding]] = defaultdict(list)
@@ -105,3 +105,8 @@ class Watch:
         elif verdict == "problem":
             verdict, reason = "inconclusive", "Checking a possible problem"
         return Standing(verdict, reason, findings, latest.time, latest.duration_s)
+
+
+def _is_of_the_moment(rule: Rule) -> bool:
+    """What excuses a slowdown, as a lack of requests does, must be judged over the same time as the slowdown."""
+    return rule.kind is Kind.SLOWDOWN or (rule.kind is Kind.RISK and bool(rule.supersedes))

@@ -102,6 +102,15 @@ def test_a_faster_gpu_that_does_the_same_work_with_ease_is_not_behind():
     assert "the GPU of slow is busier" in comparison.notes[0]
 
 
+def test_kernels_without_names_are_not_taken_for_the_same_work():
+    def nameless(summary):
+        return replace(summary, kernels=tuple(replace(kernel, named=False) for kernel in summary.kernels))
+
+    many_small, few_large = job((40, 4, 56), 40, launches=900), job(BUSY, 40)
+
+    assert compared(nameless(many_small), nameless(few_large)).gap_pct == 50
+
+
 def test_no_gap_still_tells_of_a_problem_in_both():
     text = printed(compared(job((20, 70, 10), 10, "input-starved"), job((21, 69, 10), 10, "input-starved")))
 

@@ -65,6 +65,16 @@ def test_a_slowdown_that_is_over_clears_and_an_old_fault_stays():
     assert [each.id for each in watch.standing.findings] == ["xid"]
 
 
+def test_a_server_that_falls_quiet_after_a_busy_spell_is_excused(monkeypatch):
+    def when_low(found):
+        return lambda evidence: [found] if evidence.summary.gpus[0].utilization_pct < 60 else []
+
+    quiet = Rule("quiet", Kind.RISK, when_low(finding("quiet", "info")), supersedes=("slow",))
+    use_rules(monkeypatch, Rule("slow", Kind.SLOWDOWN, when_low(finding("slow"))), quiet)
+
+    assert watched(job((150, 95), (40, 10)))[1] == [("raised", "quiet")]
+
+
 def test_the_window_keeps_its_length_and_what_was_said_only_once():
     whole = Fold()
     recent, lengths_s = RecentFold(whole), set()
