@@ -52,6 +52,8 @@ class SecurityFiles:
         kernels = counted(len(baseline.kernels or ()), "kernel")
         programs = counted(len(baseline.programs or ()), "program")
         say(f"Saved a baseline of {kernels} and {programs} to {self._output.path}")
+        if any(summary.calls and (summary.tracer.coverage_pct or 0) < 100 for summary in summaries):
+            say("warning: only part of the time was traced, so rare kernels may be missing. Raise --max-overhead.")
 
 
 class _Added:
@@ -109,7 +111,7 @@ class _Followed:
             self._readers[format] = PodEvents(file, format, target.namespace, target.pod)
 
     def news(self, *, last: bool) -> Iterator[Record]:
-        seen = dict.fromkeys((*self.recorded.programs, *self.recorded.flows))
+        seen: dict[SeenProgram | SeenFlow, None] = dict.fromkeys(self.recorded.programs + self.recorded.flows)
         for format, reader in self._readers.items():
             reader.read(last=last)
             seen |= reader.seen

@@ -23,6 +23,10 @@ Shape = TypeVar("Shape", bound=msgspec.Struct)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_QUOTED = 60
 _QUOTE = "Put text in 'single quotes' if it starts with * or [, or holds \": \" or a backslash. Indent with spaces."
+_PASTED = {
+    "```": "Remove the lines of ``` that came with it from Markdown.",
+    "\N{NO-BREAK SPACE}": "It holds a no-break space, as text copied from a web page does. Type an ordinary one.",
+}
 
 
 class _MistakeError(Exception):
@@ -53,7 +57,7 @@ def _parse(path: Path, what: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         said = ", ".join(filter(None, (error.context, error.problem)))
-        raise GpuDebugError(f"{path}{line}: not valid YAML: {said[:200]}", _QUOTE) from None
+        raise GpuDebugError(f"{path}{line}: not valid YAML: {said[:200]}", _advice(text)) from None
     except (UnicodeError, yaml.YAMLError):
         raise GpuDebugError(f"{path} is not UTF-8 text", f"Name {what}, saved as UTF-8.") from None
     except (RecursionError, ValueError, OverflowError):  # the last two from an escape beyond Unicode
@@ -61,6 +65,10 @@ def _parse(path: Path, what: str) -> yaml.Node | None:
     except READ_ERRORS as error:
         raise GpuDebugError(f"cannot read {path}: {error}", "Copy it again from where it was made.") from None
     return root
+
+
+def _advice(text: str) -> str:
+    return next((advice for mark, advice in _PASTED.items() if mark in text), _QUOTE)
 
 
 def _struct(node: yaml.MappingNode, shape: type[Shape]) -> Shape:

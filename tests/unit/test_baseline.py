@@ -103,6 +103,8 @@ def test_any_name_survives_the_file_and_approves_only_itself(tmp_path_factory, n
         (b"version: 1\nkernels:\n- a: b", "line 3: an entry of kernels must be a single value"),
         (b"version: 1\nkernels: gemm", "kernels must be a list"),
         (b"version: 1\nkernels: &a [*a]", "must be a single value"),
+        (b"```yaml\nversion: 1\n```", "from Markdown"),
+        (b"version:\xc2\xa01\nkernels: [a]", "no-break space"),
         (b"future: 1\nversion: 2", "upgrade gpu-debug"),
         (b"kernels: [a]", '"version" is missing'),
         (b"version: 1", "nothing to check"),

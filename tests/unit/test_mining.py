@@ -55,16 +55,25 @@ def spellings(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["etchash_main", "KawPoW_round", "firopow_loop", "randomx_run", "equihash_round3", "kHeavyHashKernel", "cuckaroo_trim", "FluffySeed", "blake3_hasher_mine", "sha256d_kernel", "search_nonce", "x16r_keccak512_step", "fishhash_lookup", "skein1024_gpu_hash"],
-)
+    [
+        "etchash_main", "KawPoW_round", "firopow_loop", "randomx_run", "equihash_round3", "kHeavyHashKernel",
+        "cuckaroo_trim", "FluffySeed", "blake3_hasher_mine", "sha256d_kernel", "search_nonce", "x16r_keccak512_step",
+        "fishhash_lookup", "skein1024_gpu_hash",
+    ],
+)  # fmt: skip
 def test_a_mining_algorithm_is_known_however_its_name_is_spelt(name):
     assert all(map(names_mining, spellings(name)))
 
 
 @pytest.mark.parametrize(
     "name",
-    ["getHash", "set_hash", "bucket_hash_insert", "sha256_merkle_layer", "keccak_permute", "blake3_compress", "cuckoo_insert", "dag_search", "gpu_hash_table_lookup", "hard_negative_mining", "TripletMinerKernel", "determine_hash_size", "chacha20_set_nonce", "pow_kernel", "random_xorshift", "heavy_hash_join", "nvjet_128x16_64x11", "triton_poi_fused_pow_x11", "vertex_hash_grid"],
-)
+    [
+        "getHash", "set_hash", "bucket_hash_insert", "sha256_merkle_layer", "keccak_permute", "blake3_compress",
+        "cuckoo_insert", "dag_search", "gpu_hash_table_lookup", "hard_negative_mining", "TripletMinerKernel",
+        "determine_hash_size", "chacha20_set_nonce", "pow_kernel", "random_xorshift", "heavy_hash_join",
+        "nvjet_128x16_64x11", "triton_poi_fused_pow_x11", "vertex_hash_grid",
+    ],
+)  # fmt: skip
 def test_honest_hashing_and_searching_is_not_mining(name):
     assert not any(map(names_mining, spellings(name)))
 
