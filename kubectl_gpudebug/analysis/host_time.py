@@ -12,6 +12,7 @@ from kubectl_gpudebug.records.trace import Api
 
 MAX_THREADS = 256
 LISTED_THREADS = 16
+_SHORTEST_SILENCE_NS = 400_000_000  # the last interval may be too short to hold a call
 _LONE_SILENCE_SHARE = 2 / 3
 _SILENCE_EDGES_NS = 500_000_000  # on average, it also fills half of the interval on either side
 _KINDS = ("launch", "copy", "sync", "memory")
@@ -90,7 +91,7 @@ class HostTime:
 
     def pause_pct(self) -> float:
         """One silence that outweighs all others, as a checkpoint or a late start does."""
-        if self._longest_silence_ns <= self._silent_ns * _LONE_SILENCE_SHARE:
+        if self._longest_silence_ns <= max(_SHORTEST_SILENCE_NS, self._silent_ns * _LONE_SILENCE_SHARE):
             return 0.0
         return round(100 * min(1.0, (self._longest_silence_ns + _SILENCE_EDGES_NS) / self.traced_ns), 1)
 

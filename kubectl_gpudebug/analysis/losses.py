@@ -11,7 +11,7 @@ from kubectl_gpudebug.analysis.summary import CopySummary, ProcessSummary, Summa
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.records.totals import Direction
 
-LEAST_SYNCS_PER_S = 50
+LEAST_SYNCS_PER_S = 100
 LOCKSTEP_LAUNCHES = 10  # with no more launches than this between syncs, the queue never fills
 MOST_LAUNCHES_PER_SYNC = 100
 LONGEST_LOCKSTEP_STALL_NS = 5_000_000
@@ -83,14 +83,14 @@ class Feeder:
 
     @property
     def launch_pct(self) -> float:
-        return (self.pace.starved_pct or 0) - self._starved_by_syncs_pct
+        return max(0.0, (self.pace.starved_pct or 0) - self._starved_by_syncs_pct)
 
     @property
     def _starved_by_syncs_pct(self) -> float:
         """Outside lockstep, dropping the syncs gains no more than the time that the host spends in them."""
         starved_pct, launches = self.pace.starved_pct or 0, self._launches_per_sync
         if launches <= LOCKSTEP_LAUNCHES:
-            return starved_pct
+            return max(0.0, (self.pace.time.between_calls_pct or 0) - self.copy_pct)
         return min(starved_pct, self.waiting_pct) if launches <= MOST_LAUNCHES_PER_SYNC else 0.0
 
     @property

@@ -15,6 +15,7 @@ from kubectl_gpudebug.analysis.stretch import Stretch
 from kubectl_gpudebug.records.trace import Api
 
 _LEAST_SAMPLED_CALLS = 8
+_MOST_UNEXPLAINED = 0.15
 
 
 class TimeSplit(msgspec.Struct, frozen=True, kw_only=True):
@@ -116,7 +117,11 @@ def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, fl
         stalled, starved = (share * idle / (stalled + starved) for share in (stalled, starved))
     # What an empty queue does not explain was spent on copies, if there were enough of them.
     copying = max(0.0, min(idle - stalled - starved, shares.slowest_copies))
-    return min(idle - stalled, elsewhere + copying), copying, starved
+    between = min(idle - stalled, elsewhere + copying)
+    if between - copying - starved > max(starved, _MOST_UNEXPLAINED):
+        # The host waited long for a GPU that NVML calls idle. The model does not fit, so it lays no blame.
+        return between, min(copying, shares.copies), 0.0
+    return between, copying, starved
 
 
 def _with_stalls(pace: ProcessPace, fit: Fit, host: HostTime, shares: Shares) -> ProcessPace:

@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from tests.bed import tools
@@ -19,7 +18,6 @@ from tests.gpusim.workload import Program, WorkloadError, scenario_command
 PACKAGES = {name: tools.INSTALLED_PACKAGES[name] for name in ("gcc", "libc6-dev", "python3-bpfcc")}
 USUAL_S = 15
 LONGEST_S = 60
-PLAYER_NICENESS = -15
 
 
 def score(table: Path, duration_s: float | None = None, record: Path | None = None) -> dict:
@@ -35,18 +33,9 @@ def score(table: Path, duration_s: float | None = None, record: Path | None = No
         # The tracer reads the command line, and a file's name may give the answer away.
         (directory / "table").write_bytes(table.read_bytes())
         with Program(scenario_command("call-table", directory / "table"), state) as player:
-            _favour(player.pid)
             flags = ["--pid", player.pid, "--duration", f"{duration_s:.2f}s", "--trust-nvml", "-o", "json"]
             command = [PLUGIN, "attach", *flags, *(["--record", record] if record else [])]
             return json.loads(subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout)
-
-
-def _favour(pid: int) -> None:
-    """A player that waits for a CPU has stalls that the table does not."""
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(OSError):
-            if int(thread.name) != pid:
-                os.setpriority(os.PRIO_PROCESS, int(thread.name), min(PLAYER_NICENESS, os.nice(0)))
 
 
 def main() -> str | int:

@@ -100,7 +100,7 @@ def _fix(source: Source | None, host: HostSummary, own: ProcessHost) -> str:
     workers = own.workers or 0
     wanted = max(4, 2 * workers)
     if source == "CPU" and cpus:
-        wanted = min(wanted, max(1, int(cpus) - 1))
+        wanted = min(wanted, max(1, int(cpus)))
     loader = f"DataLoader(num_workers={wanted}, pin_memory=True)"
     if source == "disk":
         fix = f"Put the data on faster storage, such as a local SSD, and read ahead: {loader}."

@@ -1,20 +1,25 @@
-"""Plays a table of recorded calls in a loop, each on its thread and at its time. Its GPU columns drive NVML alone."""
+"""Loops a table of calls until stdin ends, each on its thread and at its time. GPU columns drive NVML alone."""
 
 import argparse
 import ctypes
 import itertools
 import mmap
+import os
 import sys
 import threading
 import time
 from collections import Counter, defaultdict, deque
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from sim.gpu import Gpu
 from sim.table import Row, TableError, kernel_spans_ns, lap_ns, read_table
 
+LEAD_IN_NS = 50_000_000
 BOOK_AHEAD_NS = 2_000_000_000
+SPIN_NS = 500_000  # the player spins through shorter waits
+MOST_REAL_TIME_CORES = 0.93  # above 0.95 the kernel stops real-time threads for 50 ms at a time
 UNFREED_BYTES = 512  # an allocation that the table never frees would fill the GPU, lap by lap
 
 
@@ -89,6 +94,27 @@ class Translator:
         return f"cuMemcpy{direction}{suffix}_v2", *ends, row.size_bytes, stream
 
 
+def spinning_ns(calls: list[RecordedCall]) -> int:
+    edges_ns = [edge for call in calls for edge in (call.start_ns, call.end_ns)]
+    return sum(max(0, min(SPIN_NS, after - before)) for before, after in itertools.pairwise(edges_ns))
+
+
+def play(gpu: Gpu, calls: list[RecordedCall], first_ns: int, period_ns: int, real_time: bool) -> None:
+    """A thread that waits for a CPU has stalls that the table does not, so it takes what priority it can."""
+    table = (RecordedCall * len(calls))(*calls)
+    with suppress(PermissionError):
+        os.nice(-20)
+        if real_time:
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    gpu.driver.gpusimPlay(table, len(table), first_ns, period_ns)
+
+
+def end_with_input() -> None:
+    while os.read(0, 4096):
+        pass
+    os._exit(0)
+
+
 def book_kernels(gpu: Gpu, spans_ns: list[tuple[int, int]], first_ns: int, period_ns: int) -> None:
     for lap_start_ns in itertools.count(first_ns, period_ns) if spans_ns else ():
         for start_ns, end_ns in spans_ns:
@@ -116,12 +142,13 @@ def main(arguments: list[str]) -> None:
     if skipped:
         print("Not played:", ", ".join(f"{count} {api!a}" for api, count in skipped.items()), file=sys.stderr)
 
-    tables = [(RecordedCall * len(calls))(*calls) for calls in by_thread.values()]
-    spans_ns, period_ns, first_ns = kernel_spans_ns(rows), lap_ns(rows), time.monotonic_ns()
-    for table in tables:
-        threading.Thread(
-            target=gpu.driver.gpusimPlay, args=(table, len(table), first_ns, period_ns), daemon=True
-        ).start()
+    spans_ns, period_ns = kernel_spans_ns(rows), lap_ns(rows)
+    cores = sum(map(spinning_ns, by_thread.values())) / period_ns
+    real_time = cores <= MOST_REAL_TIME_CORES and len(os.sched_getaffinity(0)) > 1
+    first_ns = time.monotonic_ns() + LEAD_IN_NS
+    for calls in by_thread.values():
+        threading.Thread(target=play, args=(gpu, calls, first_ns, period_ns, real_time), daemon=True).start()
+    threading.Thread(target=end_with_input, daemon=True).start()
     print("ready", flush=True)
     book_kernels(gpu, spans_ns, first_ns, period_ns)
     threading.Event().wait()

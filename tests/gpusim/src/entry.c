@@ -11,7 +11,7 @@ extern struct entry_point __start_entries[] __attribute__((visibility("hidden"))
 extern struct entry_point __stop_entries[] __attribute__((visibility("hidden")));
 #define EACH_ENTRY(entry) for (struct entry_point *entry = __start_entries; entry < __stop_entries; entry++)
 
-#define WAKE_UP_NS 200000 /* a sleep may overrun by this much */
+#define WAKE_UP_NS 250000 /* a sleep may overrun by this much */
 
 static uint64_t host_ns;
 __thread uint64_t next_return_ns;
@@ -30,7 +30,7 @@ void reach(uint64_t time_ns) {
     uint64_t wake_ns = time_ns - WAKE_UP_NS;
     struct timespec wake = {wake_ns / SECOND_NS, wake_ns % SECOND_NS};
     for (uint64_t now; (now = now_ns()) < time_ns;)
-        if (now < wake_ns) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
+        if (now + WAKE_UP_NS < wake_ns) clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
 }
 
 void call_begin(struct call *call) {
