@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.bed.tools import why_no_bpf, why_unprivileged
+from tests.bed.tools import why_no_bpf, why_no_browser, why_unprivileged
 
 TESTS = Path(__file__).parent
 IN_CI = os.environ.get("CI") == "true"
@@ -14,6 +14,7 @@ IN_CI = os.environ.get("CI") == "true"
 NEEDS = {
     "probes": ("root and BPF", why_no_bpf),
     "findings": ("root and BPF", why_no_bpf),
+    "browser": ("a browser", why_no_browser),
     "cluster": ("a cluster", why_unprivileged),
 }
 

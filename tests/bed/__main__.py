@@ -18,6 +18,7 @@ def prepare():
     """Set up before pytest, which would hide what is being installed."""
     if not tools.why_unprivileged():
         lifecycle.prepare()
+        tools.install_browser()
 
 
 def prepare_bench():

@@ -8,9 +8,14 @@ from contextlib import contextmanager
 from tests.bed import lifecycle
 from tests.bed.cluster import Cluster
 from tests.bed.host import ROOT, say
+from tests.bed.tools import why_no_bpf
 
 
 def demo():
+    if reason := why_no_bpf():
+        say(f"No cluster can run here ({reason}), so this plays bundled recordings of the simulator instead")
+        with _deaf_to_ctrl_c():
+            return subprocess.run([sys.executable, "-m", "kubectl_gpudebug", "demo"]).returncode
     cluster = Cluster(ROOT / "build/demo-cluster")
     command = ["kubectl", "gpu-debug", "attach", "trainer"]
     if not (sys.stdin.isatty() and sys.stdout.isatty()):

@@ -29,6 +29,7 @@ INSTALLED_PACKAGES = {
     "tini": "tini",
 }
 BENCH_PACKAGES = INSTALLED_PACKAGES | {"bpftrace": "bpftrace"}
+BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")
 # Installing these would start a service on the machine, so they are only unpacked into the cache.
 UNPACKED_PACKAGES = {"containerd": "containerd", "etcd-server": "etcd"}
 
@@ -61,6 +62,23 @@ def why_no_bpf():
     if not Path("/sys/bus/event_source/devices/uprobe").exists():
         return "this kernel has no uprobes"
     return None
+
+
+def browser():
+    return next(filter(None, map(shutil.which, BROWSERS)), None)
+
+
+def why_no_browser():
+    return None if browser() else f"none of {', '.join(BROWSERS)} is installed"
+
+
+def install_browser():
+    """Ubuntu has no such package, and the other tests can do without it."""
+    if not browser():
+        try:
+            install_packages({BROWSERS[0]: BROWSERS[0]})
+        except BedError as error:
+            say(f"The HTML report will not be checked in a browser: {error}")
 
 
 def has_capability(number):

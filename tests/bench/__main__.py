@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = ("startup", "detach", "newcomer", "launch_cost", "slowdown")
+GROUPS = ("startup", "detach", "newcomer", "launch_cost", "slowdown", "recording")
 
 
 def main():
