@@ -141,10 +141,13 @@ def _cause(process: ProcessSummary, lull: Lull, summary: Summary) -> Cause:
         return "stopped"
     if meaning in _BY_STACK or process.activity.waiting_in:
         return _BY_STACK.get(meaning, "gpu")
+    work = _host_work(process, meaning, lull, summary)
+    if meaning is None and not (work or gpu_busy) and _NOTEBOOK.search(process.command or ""):
+        return "prompt"
     # Without a stack, a busy GPU may mean a server that is stuck in a sync.
     if waits_for_requests(process, sites) and (meaning == "requests" or not gpu_busy) and state != "disk":
         return "requests"
-    if work := _host_work(process, meaning, lull, summary):
+    if work:
         return work
     if state == "disk" or meaning == "checkpoint":
         return "storage"
@@ -158,8 +161,6 @@ def _cause(process: ProcessSummary, lull: Lull, summary: Summary) -> Cause:
         return "requests"  # a server's workers wait for its front end
     if process.activity.called or process.rank is not None or meaning in ("lock", "compile") or "futex" in channel:
         return "blocked"
-    if meaning is None and _NOTEBOOK.search(process.command or ""):
-        return "prompt"
     return "asleep" if state == "sleeping" and listening_ports(process) is not None else "unknown"
 
 

@@ -1,0 +1,162 @@
+"""The rules `hung`, `idle` and `under-loaded`."""
+
+import pytest
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.fold import Fold
+from kubectl_gpudebug.analysis.pace import ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.rules import hung, idle, under_loaded
+from kubectl_gpudebug.analysis.stacks import Site, Sites
+from kubectl_gpudebug.analysis.summary import KernelSummary
+from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample
+from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
+from kubectl_gpudebug.records.stacks import StackSamples, ThreadStack
+from kubectl_gpudebug.records.totals import CopyTotals, ThreadTotals
+from tests.unit.python_stacks import STACKS
+from tests.unit.traces import EPOCH, HALF, LAUNCH, SYNC, interval, process, start, timed, totals
+
+
+def trace(
+    *stacks, seconds=15, busy=0, cpu=0.0, state="S", channel="hrtimer_nanosleep", written_mb=0, program=None,
+    ports=(), working=(), traced_ns=HALF, waiting=False, host=True, copies=(), **details,
+):  # fmt: skip
+    """One process for each stack's name or None. It makes calls during the seconds in `working`."""
+    ids = range(1, len(stacks) + 1)
+    fold = Fold()
+    for record in (Gpu("GPU-0"), *(process(id, **details) for id in ids), start()):
+        fold.add(record)
+    for id in ids if host else ():
+        fold.add(Origin(id, listening_ports=ports))
+    for number in range(2 * seconds):
+        at_ns, works = EPOCH + number * HALF, number // 2 in working
+        users = tuple(GpuProcess(40 + id, 1 << 30) for id in ids)
+        fold.add(GpuSample("GPU-0", at_ns, 90 if works else busy, processes=users))
+        cpu_ns = HALF if works else int(cpu * HALF)
+        loads = tuple(
+            ProcessLoad(id, cpu_ns, 1, (ThreadLoad(40 + id, "python", state, channel, cpu_ns),)) for id in ids
+        )
+        programs = (ProgramLoad(program, 1, HALF),) if program else ()
+        if host:
+            fold.add(
+                HostSample(at_ns, at_ns + HALF, disk_written_bytes=written_mb << 19, processes=loads, programs=programs)
+            )
+        for id, name in zip(ids, stacks, strict=True):
+            if name:
+                fold.add(StackSamples(id, at_ns, (ThreadStack(40 + id, STACKS[name][1]),)))
+        threads = [ThreadTotals(41, waiting_in=SYNC, waiting_ns=number * HALF)] if waiting else []
+        tables = {"calls": [timed(LAUNCH, (9, 4000))], "copies": copies} if works else {"threads": threads}
+        fold.add(interval(number, *(totals(id, traced_ns, **tables) for id in ids)))
+    return fold.evidence()
+
+
+def findings(evidence):
+    return [finding for rule in (hung, idle, under_loaded) for finding in rule.check(evidence)]
+
+
+@pytest.mark.parametrize(
+    ("stacks", "facts", "id", "severity", "words"),
+    [
+        (["own code"], {"busy": 100, "cpu": 1, "state": "R"}, "hung", "warning", "GPU work"),
+        ([None], {"busy": 100, "cpu": 1, "state": "R", "ports": (80,)}, "hung", "warning", "GPU work"),
+        ([None], {"working": [0], "waiting": True, "host": False}, "hung", "warning", "GPU work"),
+        (["sync"], {"cpu": 1, "state": "R"}, "hung", "warning", "GPU work"),
+        (["barrier"], {"busy": 100, "seconds": 40}, "hung", "critical", "collective"),
+        (["barrier"], {"seconds": 3}, "hung", "info", "at least 3 s"),
+        (["loader"], {"ports": (29500,), "channel": "do_poll"}, "hung", "warning", "data"),
+        (["barrier", "loader"], {"busy": 100}, "hung", "warning", "data"),
+        (["queue"], {"ports": (6006,), "channel": "futex_wait"}, "hung", "warning", "blocked"),
+        (["own code"], {"working": range(5)}, "hung", "warning", "for 10 s: it is blocked"),
+        (["own code"], {"rank": 2, "ports": (29500,), "channel": "do_select"}, "hung", "warning", "blocked"),
+        (["save"], {"state": "D"}, "hung", "warning", "storage"),
+        (["vllm"], {"state": "T"}, "hung", "critical", "stopped"),
+        (["vllm", "sync"], {"busy": 100}, "hung", "warning", "GPU work"),
+        (["save"], {"cpu": 1}, "idle", "info", "checkpoint"),
+        (["barrier", "own code"], {"busy": 100, "written_mb": 200}, "idle", "info", "checkpoint"),
+        (["inductor"], {"program": "python"}, "idle", "info", "compiles"),
+        ([None], {"program": "ptxas", "working": [0]}, "idle", "info", "compiles"),
+        (["own code"], {"cpu": 1, "state": "R"}, "idle", "info", "works on the host"),
+        (["loader"], {"program": "pt_data_worker"}, "idle", "info", "works on the host"),
+        (["notebook"], {"ports": (9001,), "channel": "ep_poll"}, "idle", "warning", "notebook"),
+        ([None], {"ports": (9001,), "command": "python -m ipykernel_launcher"}, "idle", "warning", "notebook"),
+        (["own code"], {}, "idle", "warning", "asleep"),
+        ([None], {"host": False}, "idle", "info", "unknown"),
+        ([], {}, "idle", "warning", "no process has loaded CUDA"),
+        ([], {"program": "pip"}, "idle", "info", "no process has loaded CUDA"),
+        (["vllm"], {"working": [0], "channel": "futex_wait"}, "under-loaded", "info", "no request for 14 s"),
+        (["vllm"], {"cpu": 1, "state": "R", "rank": 1}, "under-loaded", "info", "no request"),
+        (["uvicorn"], {"busy": 100}, "under-loaded", "info", "no request"),
+        ([None], {"ports": (8000,), "channel": "futex_wait"}, "under-loaded", "info", "no request"),
+        ([None], {"host": False, "command": "VLLM::EngineCore"}, "under-loaded", "info", "no request"),
+    ],
+)
+def test_a_standstill_is_told_by_its_cause(stacks, facts, id, severity, words):
+    [finding] = findings(trace(*stacks, **facts))
+
+    assert (finding.id, finding.severity) == (id, severity)
+    assert words in finding.title
+
+
+@pytest.mark.parametrize(
+    ("stacks", "facts"),
+    [
+        (["loader"], {"working": range(15)}),
+        (["loader"], {"working": range(9)}),
+        (["loader"], {"working": [0, 10, 20], "seconds": 35}),
+        (["loader"], {"traced_ns": 0}),
+        (["loader"], {"seconds": 1}),
+        ([], {"busy": 60}),
+    ],
+    ids=["working", "a short pause", "its usual pause", "not traced", "a short trace", "an untraceable user"],
+)
+def test_what_may_be_ordinary_work_raises_nothing(stacks, facts):
+    assert not findings(trace(*stacks, **facts))
+
+
+def test_the_rank_that_the_others_wait_for_is_named():
+    [finding] = findings(trace("barrier", "loader", "barrier", busy=100))
+
+    assert finding.evidence[0] == "Process 42 has stayed at train.py:1 (main) for 14 s; 2 other processes are in a sync"
+
+
+def stalling(stack, *, kernel="gemm", graphs=0, stall_pct=60.0, **facts):
+    """A process that works and stalls by turns."""
+    summary = trace(None, working=range(15), **facts).summary
+    [subject] = summary.processes
+    frames = stack and STACKS[stack][1]
+    graph = replace(subject.calls[0], operation="graph", count=graphs)
+    subject = replace(
+        subject,
+        calls=(*subject.calls, graph),
+        kernels=(KernelSummary(name=kernel, named=True, count=9, captured=0, per_s=1, estimated_count=None),),
+        pace=ProcessPace(time=TimeSplit(gpu_busy_pct=100 - stall_pct, host_stall_pct=stall_pct, between_calls_pct=0)),
+        python=frames and Sites(stalls=(Site(frame=frames[0], stack=frames, share_pct=100, samples=20),)),
+    )
+    return Evidence(replace(summary, processes=(subject,)))
+
+
+TOKENS = (CopyTotals("HtoD", 10, 20_000), CopyTotals("DtoH", 10, 640))
+IMAGES = (CopyTotals("HtoD", 10, 200 << 20), CopyTotals("DtoH", 10, 40))
+LISTENING = {"ports": (8000,), "channel": "do_select"}
+
+
+@pytest.mark.parametrize(
+    ("stack", "facts", "serves"),
+    [
+        ("vllm", {}, True),
+        ("uvicorn", {"copies": IMAGES}, True),
+        ("queue", LISTENING, True),
+        ("own code", {"graphs": 9, "copies": TOKENS, **LISTENING}, True),
+        (None, {"graphs": 9, "copies": TOKENS, **LISTENING}, True),
+        ("vllm", {"stall_pct": 4}, False),
+        ("loader", {"graphs": 9, "copies": TOKENS, **LISTENING}, False),
+        ("own code", {"copies": IMAGES, **LISTENING}, False),
+        ("queue", {"ports": (29500,), "channel": "futex_wait"}, False),
+        (None, {"graphs": 9, "copies": TOKENS, "kernel": "flash_bwd_kernel", **LISTENING}, False),
+        (None, {"graphs": 9, "copies": TOKENS, "rank": 0, **LISTENING}, False),
+        (None, {"graphs": 9, "copies": IMAGES, **LISTENING}, False),
+        (None, {"graphs": 9, "copies": TOKENS}, False),
+    ],
+)
+def test_stalls_are_waits_for_requests_only_in_a_server(stack, facts, serves):
+    assert [finding.id for finding in findings(stalling(stack, **facts))] == ["under-loaded"] * serves
