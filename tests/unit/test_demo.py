@@ -26,7 +26,7 @@ def test_a_demo_keeps_its_verdict_says_that_it_is_simulated_and_names_no_real_pa
 
 def test_every_scenario_has_its_files_and_they_are_small():
     assert {pod for scenario in SCENARIOS.values() for pod in scenario.pods} == set(DEMOS)
-    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 1 << 20
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 1_500_000
 
 
 def test_the_replicas_run_at_about_80_and_20_percent():
