@@ -66,3 +66,11 @@ def test_perf_probes_stay_within_their_budget_and_go_to_the_ranks_first(ranks, w
 )
 def test_credentials_in_a_command_line_are_hidden(command, shown):
     assert hide_secrets(command) == shown
+
+
+@pytest.mark.parametrize("started", range(1, 8))
+def test_forked_ranks_that_start_one_by_one_are_each_noticed(started):
+    shares = policy.perf_shares([rank < started for rank in range(8)])
+
+    assert min(shares) >= 1
+    assert sum(shares) <= policy.PERF_BUDGET

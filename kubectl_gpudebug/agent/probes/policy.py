@@ -9,6 +9,8 @@ at best, one after another, and a pod cannot restart until it has finished."""
 
 _PERF_MOST_A_PROCESS = 24
 _PERF_FOR_A_QUIET_FORK = 1
+_PERF_MOST_RESERVED = 8  # for quiet forks, which may be the ranks of an eight-GPU node, or just loaders
+_PERF_ESSENTIAL = 11  # launches, copies and syncs: the reserve never cuts into them
 
 
 def why_no_probes(machine: str, allow_single_step: bool) -> str | None:
@@ -35,8 +37,10 @@ def return_probes_are_safe(machine: str, kernel_release: str, seccomp_filtered: 
 
 
 def perf_shares(active: Sequence[bool]) -> list[int]:
-    """Divides the budget. Forks that have made no call get just enough to notice a launch, out of what is left."""
-    share = max(1, min(_PERF_MOST_A_PROCESS, PERF_BUDGET // max(1, sum(active))))
+    """Divides the budget. Forks that have made no call get just enough to notice a launch."""
+    busy = sum(active)
+    reserved = min(len(active) - busy, _PERF_MOST_RESERVED, max(0, PERF_BUDGET - busy * _PERF_ESSENTIAL))
+    share = max(1, min(_PERF_MOST_A_PROCESS, (PERF_BUDGET - reserved) // max(1, busy)))
     shares = [0] * len(active)
     left = PERF_BUDGET
     for index in sorted(range(len(active)), key=lambda index: not active[index]):
