@@ -32,9 +32,8 @@ def judge_job(roster: Roster, summaries: Sequence[Summary]) -> Job:
     own = [_without_symptoms(summary) if summary.target.pod in involved else summary for summary in summaries]
 
     of_the_job = [*([wait.finding] if wait else []), *absences(roster, summaries, peers)]
-    of_the_job.sort(key=lambda finding: finding.severity == "info")
-    findings = sorted([*of_the_job, *_of_the_pods(roster.members, own)], key=lambda each: each.severity != "critical")
-    whole = replace(add_up(roster.namespace, summaries), findings=tuple(findings))
+    findings = _oddest_first(of_the_job, list(_of_the_pods(roster.members, own)), len(summaries))
+    whole = replace(add_up(roster.namespace, summaries), findings=findings)
     if any(finding.severity != "info" for finding in findings):
         whole = replace(whole, verdict="problem")
     elif doubt := _doubt(roster.members, summaries):
@@ -64,8 +63,18 @@ def _without_symptoms(summary: Summary) -> Summary:
     return replace(summary, findings=tuple(finding for finding in summary.findings if finding.id not in explained))
 
 
-def _of_the_pods(members: Sequence[Member], summaries: Sequence[Summary]) -> Iterator[Finding]:
-    """What several pods share is told once. Of equally severe findings, the rarest comes first."""
+def _oddest_first(
+    of_the_job: Sequence[Finding], of_the_pods: Sequence[tuple[Finding, int]], pods: int
+) -> tuple[Finding, ...]:
+    """After what is critical, a pod that differs matters more than what most pods share."""
+    odd = [finding for finding, count in of_the_pods if finding.severity != "info" and 2 * count <= pods]
+    leading = sorted([*of_the_job, *odd], key=lambda finding: finding.severity == "info")
+    rest = [finding for finding, _ in of_the_pods if finding not in odd]
+    return tuple(sorted([*leading, *rest], key=lambda finding: finding.severity != "critical"))
+
+
+def _of_the_pods(members: Sequence[Member], summaries: Sequence[Summary]) -> Iterator[tuple[Finding, int]]:
+    """Each finding once, with how many pods have it. Of equally severe findings, the rarest comes first."""
     alike: dict[tuple[str, str, int], list[tuple[Member, Finding]]] = defaultdict(list)
     for member, summary in zip(members, summaries, strict=True):
         seen: Counter[str] = Counter()
@@ -80,11 +89,11 @@ def _of_the_pods(members: Sequence[Member], summaries: Sequence[Summary]) -> Ite
     for found in sorted(alike.values(), key=oddness):
         worst, finding = max(found, key=lambda pair: pair[1].cost_pct or 0)
         if len(found) == 1:
-            yield replace(finding, title=f"In {on_node(worst)}: {finding.title}")
+            yield replace(finding, title=f"In {on_node(worst)}: {finding.title}"), 1
         else:
             where = f"In {listed([member.pod for member, _ in found])}; the figures are from {on_node(worst)}"
             title = f"In {len(found)} of {len(members)} pods: {finding.title}"
-            yield replace(finding, title=title, evidence=(*finding.evidence, where))
+            yield replace(finding, title=title, evidence=(*finding.evidence, where)), len(found)
 
 
 def _doubt(members: Sequence[Member], summaries: Sequence[Summary]) -> str | None:

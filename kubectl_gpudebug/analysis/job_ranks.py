@@ -75,7 +75,7 @@ def ranges(numbers: Sequence[int]) -> str:
 
 
 def ranks_of(summary: Summary) -> list[Rank]:
-    processes = list(_rank_processes(summary.processes))
+    processes = sorted(_rank_processes(summary.processes), key=lambda process: (process.rank or 0, process.id))
     users = Counter(uuid for process in processes if not process.exited for uuid in process.gpu_uuids or ())
     utilization_pct = {gpu.uuid: gpu.utilization_pct for gpu in summary.gpus}
     ranks = []
@@ -90,16 +90,23 @@ def ranks_of(summary: Summary) -> list[Rank]:
 def _rank_processes(processes: Sequence[ProcessSummary]) -> Iterator[ProcessSummary]:
     """Launchers and data loaders' workers map CUDA and inherit RANK too. A restarted rank replaces its old self."""
     seen: set[int | None] = set()
-    for process in sorted(processes, key=lambda each: (each.exited, not each.calls, not each.gpu_uuids, each.id)):
+    for process in sorted(processes, key=_likeliest_first):
         if process.exited:
             counts = process.rank not in seen and _collectives_per_s(process) > 0
-        elif process.calls or process.gpu_uuids:
-            counts = True
+        elif process.rank is None:
+            counts = bool(process.calls or process.gpu_uuids)
+        elif process.rank in seen:
+            counts = _collectives_per_s(process) > 0
         else:
-            counts = process.rank not in {*seen, None} and not _LAUNCHER.search(process.command or "")
+            counts = bool(process.calls or process.gpu_uuids) or not _LAUNCHER.search(process.command or "")
         if counts:
             seen.add(process.rank)
             yield process
+
+
+def _likeliest_first(process: ProcessSummary) -> tuple[int, ...]:
+    held_bytes = process.gpu_memory_used_bytes or 0
+    return process.exited, not _collectives_per_s(process), -held_bytes, not process.calls, process.id
 
 
 def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None) -> Rank:

@@ -106,7 +106,8 @@ def _ask(change: str, *, yes: bool) -> None:
             "tracing a job changes its pods, and there is no terminal to confirm that on",
             f"{_UNCHANGED} Add --yes to go ahead, or --dry-run to run the checks alone.",
         )
-    if not confirm(f"{change}? Nothing restarts, but its entry stays in each pod's spec."):
+    say("Nothing restarts, but a debug container's entry stays in its pod's spec.")
+    if not confirm(f"{change}?"):
         raise GpuDebugError("not confirmed", _UNCHANGED)
 
 

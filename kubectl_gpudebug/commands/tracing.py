@@ -79,7 +79,7 @@ def recording_named(text: str) -> Path | None:
     with contextlib.suppress(OSError):
         if is_job_folder(path) or (path.exists() and not path.is_dir()):
             return path
-    return path if text.startswith((".", "/", "~")) or text.endswith("/") else None
+    return path if text.startswith((".", "/", "~")) or text.endswith(("/", ".gpudebug")) else None
 
 
 def reference_in(target: str) -> Reference:

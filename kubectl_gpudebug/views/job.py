@@ -25,10 +25,9 @@ _COLUMNS = (
     Column("PODS", left=True, stretch=18),
     Column("NODES", left=True, stretch=12),
     Column("GPU", optional=1),
-    Column("IN CUDA", optional=4),
-    Column("COLLECTIVES/S", optional=5),
-    Column("FINDING", left=True, optional=3),
-    Column("PYTHON", left=True, optional=2),
+    Column("IN CUDA", optional=3),
+    Column("COLLECTIVES/S", optional=4),
+    Column("FINDING", left=True, optional=2),
 )
 
 
@@ -64,10 +63,18 @@ def _sections(job: Job, width: int) -> Iterator[Section]:
         heading += f", with {ranks}, for {summary.duration_s:,.1f} s"
     yield labelled("", heading, width, style="bold")
     yield verdict_lines(summary, width)
-    rows = [_row(group) for group in job.groups[:_TOP_GROUPS]]
-    yield [*lay_out(Grid(_COLUMNS, rows), width, fill=False), *_more(len(job.groups) - _TOP_GROUPS)]
+    yield [*_table(job.groups[:_TOP_GROUPS], width), *_more(len(job.groups) - _TOP_GROUPS)]
     spots = summary.blind_spots
     yield titled("BLIND SPOTS", [*bullets(spots[:_TOP_BLIND_SPOTS], width), *_more(len(spots) - _TOP_BLIND_SPOTS)])
+
+
+def _table(groups: Sequence[Group], width: int) -> Iterator[Text]:
+    heading, *rows = lay_out(Grid(_COLUMNS, [_row(group) for group in groups]), width, fill=False)
+    yield heading
+    for group, row in zip(groups, rows, strict=True):
+        yield row
+        if group.place:
+            yield from labelled("  in ", group.place, width)
 
 
 def _row(group: Group) -> Sequence[Cell]:
@@ -77,16 +84,15 @@ def _row(group: Group) -> Sequence[Cell]:
     return (
         Cell(elide(ranges(group.ranks), 20) if numbered else unnumbered),
         Cell(group.behaviour, "" if group.behaviour in _FOLLOWERS else "bold yellow"),
-        Cell(_some(group.pods, "pod")),
-        Cell(_some(group.nodes, "node")),
+        Cell(_some(group.pods)),
+        Cell(_some(group.nodes)),
         *(Cell(figure if group.size else "") for figure in figures),
         Cell(group.finding or ""),
-        Cell(elide(group.place or "", 40)),
     )
 
 
-def _some(names: Sequence[str], kind: str) -> str:
-    return units.counted(len(names), kind) if names[2:] else ", ".join(names)
+def _some(names: Sequence[str]) -> str:
+    return f"{names[0]} +{len(names) - 1}" if names[1:] else "".join(names)
 
 
 def _more(count: int) -> list[Text]:

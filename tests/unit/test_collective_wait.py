@@ -99,6 +99,7 @@ NOBODY_WAITS = {
     "unrelated processes": [blocked(None, gpu="a"), stuck(None, gpu="b")],
     "not traced": [blocked(0), stuck(1, calls=None)],
     "a loader's worker": [blocked(0), blocked(1), stuck(1, gpu_uuids=(), gpu="none")],
+    "a helper with a context": [blocked(0), stuck(1, gpu_memory_used_bytes=300 << 20), blocked(1)],
     "a launcher": [blocked(8), blocked(9), stuck(1, gpu_uuids=(), command="python /usr/bin/torchrun train.py")],
 }
 

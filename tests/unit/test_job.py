@@ -56,6 +56,11 @@ def test_a_shared_finding_is_told_once_and_after_the_odd_one():
     assert titles(judge(*pods)) == ["In pod worker-2 (node node-2): memory-growth", "In 3 of 3 pods: cpu-throttled"]
 
 
+def test_an_unreachable_pod_comes_before_what_the_others_share():
+    job = judge(*(pod(at, rank(at), findings=["cpu-throttled"]) for at in range(2)), untraced(2))
+    assert [finding.id for finding in job.summary.findings] == ["rank-unreachable", "cpu-throttled"]
+
+
 def test_replicas_with_ranks_of_their_own_are_not_each_others_peers():
     assert titles(judge(pod(0, rank(0), rank(1)), pod(1, rank(0, 50), rank(1, 50)))) == []
 
