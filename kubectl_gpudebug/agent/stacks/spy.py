@@ -69,7 +69,12 @@ class Spy:
                 command = [self._program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
                 with its_output, its_log:
                     child = subprocess.Popen(
-                        command, stdin=subprocess.DEVNULL, stdout=its_output, stderr=its_log, cwd="/", env=_ENVIRONMENT
+                        command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=its_output.fileno(),
+                        stderr=its_log.fileno(),
+                        cwd="/",
+                        env=_ENVIRONMENT,
                     )
                 cleanup.callback(_end, child)
                 with contextlib.suppress(OSError):  # it has already ended

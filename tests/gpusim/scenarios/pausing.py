@@ -58,7 +58,7 @@ def main(arguments: list[str]) -> None:
     action = ACTIONS[parser.parse_args(arguments).action]
 
     gpu = Gpu()
-    gpu.allocate(20 << 30)
+    gpu.allocate(8 << 30)
     step = gpu.kernel("ampere_sgemm_128x64_tn", 2000)
     for _ in range(5):
         step()
