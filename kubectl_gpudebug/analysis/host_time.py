@@ -12,6 +12,7 @@ from kubectl_gpudebug.records.trace import Api
 
 MAX_THREADS = 256
 LISTED_THREADS = 16
+_WHOLE_SHARE = 0.9
 _SHORTEST_SILENCE_NS = 400_000_000  # the last interval may be too short to hold a call
 _LONE_SILENCE_SHARE = 2 / 3
 _SILENCE_EDGES_NS = 500_000_000  # on average, it also fills half of the interval on either side
@@ -39,6 +40,8 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
     waits: float  # the thread that spent longest in syncs and copies
     copies: float  # what the copies would take at the usual speeds
     slowest_copies: float
+    calls_per_ns: float
+    windowed: bool  # the tracing paused, and the gaps that its pauses cut were not counted
 
 
 class HostTime:
@@ -87,7 +90,15 @@ class HostTime:
         waits_ns = max((spent["sync"] + spent["copy"] for spent in self._spent().values()), default=0)
         waits = min(1 - silent - gaps, waits_ns / self.traced_ns)
         copies, slowest = (min(1.0, copy_ns / self.traced_ns) for copy_ns in (self._copy_ns, self._slowest_copy_ns))
-        return Shares(silent=silent, gaps=gaps, waits=waits, copies=copies, slowest_copies=slowest)
+        return Shares(
+            silent=silent,
+            gaps=gaps,
+            waits=waits,
+            copies=copies,
+            slowest_copies=slowest,
+            calls_per_ns=self.calls / self.traced_ns,
+            windowed=self.traced_ns < self.present_ns * _WHOLE_SHARE,
+        )
 
     def pause_pct(self) -> float:
         """One silence that outweighs all others, as a checkpoint or a late start does."""

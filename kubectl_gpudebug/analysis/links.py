@@ -6,7 +6,7 @@ from kubectl_gpudebug.records.totals import CopyTotals, Direction
 BYTES_PER_NS: dict[Direction, float] = {"HtoD": 25, "DtoH": 25, "PtoP": 100, "DtoD": 600, "HtoH": 1e9, "unknown": 600}
 PAGEABLE_BYTES_PER_NS = 10.0
 # A narrow or shared link, peers that go through the host, and a small GPU.
-_SLOWEST_BYTES_PER_NS = BYTES_PER_NS | {"HtoD": 2.5, "DtoH": 2.5, "PtoP": 5, "DtoD": 150, "unknown": 150}
+SLOWEST_BYTES_PER_NS = BYTES_PER_NS | {"HtoD": 2.5, "DtoH": 2.5, "PtoP": 5, "DtoD": 150, "unknown": 150}
 
 
 def usual_copy_ns(copy: CopyTotals) -> float:
@@ -15,4 +15,4 @@ def usual_copy_ns(copy: CopyTotals) -> float:
 
 
 def slowest_copy_ns(copy: CopyTotals) -> float:
-    return max(0, copy.size_bytes) / _SLOWEST_BYTES_PER_NS[copy.direction]
+    return max(0, copy.size_bytes) / SLOWEST_BYTES_PER_NS[copy.direction]

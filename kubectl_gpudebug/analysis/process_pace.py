@@ -15,6 +15,7 @@ from kubectl_gpudebug.analysis.stretch import Stretch
 from kubectl_gpudebug.records.trace import Api
 
 _LEAST_SAMPLED_CALLS = 8
+_MOST_CUT_FACTOR = 4
 _MOST_UNEXPLAINED = 0.15
 
 
@@ -67,19 +68,33 @@ class Model:
     def calls_per_step(self) -> float | None:
         return calls_per_step(self.stretches)
 
+    @cached_property
+    def _ns_per_call(self) -> float:
+        """Outside gaps."""
+        spent_ns = sum(stretch.duration_ns - stretch.gap_ns for stretch in self.stretches)
+        return spent_ns / sum(stretch.calls for stretch in self.stretches)
+
+    def with_cut_gaps(self, shares: Shares) -> Shares:
+        """What the calls and the short times between them do not fill was a gap that began or ended untraced."""
+        if not shares.windowed:
+            return shares
+        unfilled = 1 - shares.silent - max(shares.waits, shares.calls_per_ns * self._ns_per_call)
+        return replace(shares, gaps=max(shares.gaps, min(unfilled, shares.gaps * _MOST_CUT_FACTOR)))
+
     def fit(self, busy_pct: float | None) -> Fit:
         if self._fitted is None or self._fitted[0] != busy_pct:
             if busy_pct is None:
                 self._fitted = None, surely_idle(self.stretches)
             else:
-                self._fitted = busy_pct, fit_queue(self.stretches, *_while_calling(self.shares, busy_pct)[:2])
+                gaps, empty, _ = _while_calling(self.with_cut_gaps(self.shares), busy_pct)
+                self._fitted = busy_pct, fit_queue(self.stretches, gaps, empty)
         return self._fitted[1]
 
 
 def pace_of(host: HostTime, model: Model | None, busy_pct: float | None, busy_then_pct: float | None) -> ProcessPace:
     """`busy_then_pct` is the GPU's utilisation up to the moment of `model`."""
-    shares = host.shares()
     model = model if model and model.stretches else None
+    shares = model.with_cut_gaps(host.shares()) if model else host.shares()
     step_calls = model.calls_per_step if model else None
     pace = ProcessPace(steps_per_s=host.per_s(host.calls / step_calls) if step_calls else None, from_events=bool(model))
     if host.calls and not host.timed:
@@ -127,9 +142,10 @@ def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, fl
 def _with_stalls(pace: ProcessPace, fit: Fit, host: HostTime, shares: Shares) -> ProcessPace:
     gap_share = shares.gaps + shares.silent
     if fit.stalls_per_gap_s is not None:
+        per_s = round(fit.stalls_per_gap_s * gap_share, 2)
         return replace(
             pace,
-            stalls_per_s=min(host.per_s(host.gap_count), round(fit.stalls_per_gap_s * gap_share, 2)),
+            stalls_per_s=per_s if shares.windowed else min(per_s, host.per_s(host.gap_count)),
             typical_stall_ns=fit.typical_stall_ns,
             upload_after_stall_bytes=fit.upload_bytes,
         )

@@ -8,6 +8,7 @@ from statistics import median_low
 from kubectl_gpudebug.analysis.stretch import Stretch
 
 _LEAST_REPEATS = 3
+_LEAST_IN_A_ROW = 2.5
 _TOLERANCE = 0.1
 _REGULAR_SHARE = 0.75
 _MOST_DISTANCES = 64  # for each call of a stretch
@@ -15,7 +16,12 @@ _MOST_DISTANCES = 64  # for each call of a stretch
 
 def calls_per_step(stretches: Sequence[Stretch]) -> float | None:
     """Counted in calls, since a step's time varies with every stall and its calls do not. None if nothing recurs."""
-    periods = sorted(_periods(stretches))
+    recurring = _periods(stretches)
+    uploads = [call for stretch in stretches for call in stretch.uploads if call in recurring]
+    if uploads:
+        batch = max(uploads, key=lambda call: call[1])
+        return recurring[batch] if recurring[batch] > 1 else None
+    periods = sorted(recurring.values())
     votes = {period: sum(abs(other - period) <= period * _TOLERANCE for other in periods) for period in set(periods)}
     if not votes:
         return None
@@ -25,7 +31,7 @@ def calls_per_step(stretches: Sequence[Stretch]) -> float | None:
     return step if step > 1 else None
 
 
-def _periods(stretches: Sequence[Stretch]) -> list[int]:
+def _periods(stretches: Sequence[Stretch]) -> dict[tuple[int, int], int]:
     distances: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     counts: defaultdict[tuple[int, int], int] = defaultdict(int)
     for stretch in stretches:
@@ -33,12 +39,13 @@ def _periods(stretches: Sequence[Stretch]) -> list[int]:
             counts[call] += len(places)
             distances[call] += [after - before for before, after in pairwise(places[:_MOST_DISTANCES])]
     calls = sum(stretch.calls for stretch in stretches)
-    periods = []
+    longest = max((stretch.calls for stretch in stretches), default=0)
+    periods = {}
     for call, apart in distances.items():
         if len(apart) >= _LEAST_REPEATS:
             period = median_low(apart)
             regular = sum(abs(distance - period) <= period * _TOLERANCE for distance in apart)
             throughout = 0.7 < counts[call] * period / calls < 1.4
-            if throughout and regular >= len(apart) * _REGULAR_SHARE:
-                periods.append(period)
+            if throughout and longest >= period * _LEAST_IN_A_ROW and regular >= len(apart) * _REGULAR_SHARE:
+                periods[call] = period
     return periods

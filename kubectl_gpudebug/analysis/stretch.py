@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kubectl_gpudebug.analysis.links import BYTES_PER_NS
+from kubectl_gpudebug.analysis.links import BYTES_PER_NS, SLOWEST_BYTES_PER_NS
 from kubectl_gpudebug.records.events import DIRECTIONS, Event, EventFlag
 from kubectl_gpudebug.records.trace import Api
 
@@ -13,6 +13,7 @@ GAP_NS = 1_000_000
 WAIT_NS = 200_000  # a sync or a copy that takes longer was waiting for the GPU
 _MERGE_NS = 300_000  # launches this close together count as one, which makes the model several times faster
 _CALLS_BEFORE_UPLOAD = 8
+_INSTANT_COPY_NS = 10_000
 
 # A kernel's length is not seen. It grows with its threads, but more slowly, as small kernels do not fill the GPU.
 _WORK_EXPONENT = 0.75
@@ -41,10 +42,15 @@ class Stretch:
     uploads_bytes: list[int]  # for each gap, the largest upload just after it
     calls: int
     places: dict[tuple[int, int], list[int]]  # for each distinct call, where it comes
+    uploads: set[tuple[int, int]]  # which of those calls are uploads
 
     @property
     def duration_ns(self) -> int:
         return self.submissions[-1].at_ns - self.submissions[0].at_ns
+
+    @property
+    def gap_ns(self) -> int:
+        return sum(submission.gap_ns for submission in self.submissions)
 
 
 def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
@@ -58,7 +64,8 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
     uploads_bytes: list[int] = []
     places: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     at_ns, gap_ns, work, copy_ns, busy_until_ns, drains = events[0][0], 0, 0.0, 0.0, 0, False
-    gap_place = -_CALLS_BEFORE_UPLOAD
+    uploads: set[tuple[int, int]] = set()
+    gap_place, last_queued = -_CALLS_BEFORE_UPLOAD, 0
 
     for place, event in enumerate(events):
         start_ns, call_ns, subject, stream, _, gap_us, _, gx, gy, gz, bx, by, bz, api, _, code, direction, flags = event
@@ -85,15 +92,23 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
             work += _MEMSET_WORK
         elif operation == "copy":
             copy_ns += 0 if waits else subject / _COPY_BYTES_PER_NS.get(direction, BYTES_PER_NS["unknown"])
-            if direction in _UPLOADS and place - gap_place < _CALLS_BEFORE_UPLOAD:
-                uploads_bytes[-1] = max(uploads_bytes[-1], subject)
+            if direction in _UPLOADS:
+                uploads.add((api, subject))
+                if place - gap_place < _CALLS_BEFORE_UPLOAD:
+                    uploads_bytes[-1] = max(uploads_bytes[-1], subject)
+        if work or copy_ns > _INSTANT_COPY_NS:
+            last_queued = len(submissions)
         if waits:
             busy_until_ns = start_ns + call_ns if call_ns > WAIT_NS else 0
+            own_ns = subject / SLOWEST_BYTES_PER_NS["HtoD"] if operation == "copy" else 0
+            if call_ns > WAIT_NS + own_ns:
+                # Nothing was queued since, so the GPU was busy all through whatever lay between.
+                submissions[last_queued] = submissions[last_queued]._replace(busy_until_ns=busy_until_ns)
             drains = _drains(apis[api].name, on_main_stream=stream == main_stream)
 
     submissions.append(Submission(at_ns, gap_ns, work, copy_ns, busy_until_ns, drains))
     submissions.append(Submission(max(event[0] + event[1] for event in events), 0, 0.0, 0.0, 0, False))
-    return Stretch(submissions, uploads_bytes, len(events), places)
+    return Stretch(submissions, uploads_bytes, len(events), places, uploads)
 
 
 def _drains(api: str, on_main_stream: bool) -> bool:

@@ -1,0 +1,155 @@
+import pytest
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.rules import input_starved, sync_bound
+from kubectl_gpudebug.analysis.stacks import Site, Sites
+from kubectl_gpudebug.records.stacks import Frame
+from tests.unit.queued_job import GRAPH, PEER, UPLOAD, Job, records, training
+
+OURS = ("input-starved", "launch-bound", "sync-bound", "transfer-bound", "pageable-copies")
+MIB = 1 << 20
+STARVED = Job(training(load_ms=100))
+
+
+def ours(*jobs, **options):
+    return [finding for finding in summarize(records(*jobs, **options)).findings if finding.id in OURS]
+
+
+def item_loop(kernel_us=40, python_us=60, launches=2):
+    def step(job):
+        job.launch(kernel_us, launches, pause_us=python_us)
+        job.read()
+        job.work(python_us)
+
+    return step
+
+
+def decoder(scheduling_us, tokens=1, pause_ms=0):
+    def step(job):
+        for _ in range(tokens):
+            job.copy(UPLOAD, 2048)
+            job.launch(1500, api=GRAPH)
+            job.launch(10, 3)
+            job.read()
+            job.work(scheduling_us)
+        job.work(pause_ms * 1000)
+
+    return step
+
+
+def checkpointing(job):
+    training(load_ms=52)(job)
+    job.work(1_700_000 * (job.steps == 20))
+
+
+CASES = {
+    "a busy job": (training(), []),
+    "a loader that the queue hides": (training(load_ms=45), []),
+    "a slow loader": (training(load_ms=100), ["input-starved"]),
+    "stalls far shorter than NVML's samples": (training(8, 10, 500, upload_mb=1), ["input-starved"]),
+    "stalls of a second": (training(load_ms=1100), ["input-starved"]),
+    "one checkpoint": (checkpointing, []),
+    "small kernels": (training(kernels=300, kernel_us=60, pause_us=200), ["launch-bound"]),
+    "as many launches on a busy GPU": (training(kernels=300, kernel_us=210, pause_us=200), []),
+    "a read after every other kernel": (item_loop(100, 200), ["sync-bound"]),
+    "reads after long kernels": (item_loop(kernel_us=2000), []),
+    "a busy decoder": (decoder(700), []),
+    "a decoder with a slow scheduler": (decoder(2000), []),
+    "a decoder with few requests": (decoder(100, tokens=20, pause_ms=200), []),
+    "large uploads": (training(upload_mb=1000), ["transfer-bound"]),
+    "uploads over a slow link": (training(upload_mb=200, speed=4), ["transfer-bound"]),
+    "large copies from a peer": (training(upload_mb=1000, api=PEER, speed=20), ["transfer-bound"]),
+    "pageable uploads": (training(upload_mb=100, speed=8, pageable=True), ["pageable-copies"]),
+    "small pageable uploads": (training(speed=8, pageable=True), []),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_idle_time_is_blamed_on_its_cause_alone_with_or_without_single_calls(case):
+    step, expected = CASES[case]
+    job = Job(step)
+    assert [finding.id for finding in ours(job)] == expected
+    assert [finding.id for finding in ours(job, events=False)] == expected
+
+
+def test_the_costlier_cause_comes_first():
+    def both(load_ms):
+        return [finding.id for finding in ours(Job(training(load_ms, 300, 60, 200)))]
+
+    assert both(25) == ["launch-bound", "input-starved"]
+    assert both(120) == ["input-starved", "launch-bound"]
+
+
+def test_a_short_trace_proves_nothing():
+    assert not ours(Job(training(load_ms=100), seconds=1.5))
+
+
+def test_stalls_that_end_in_no_upload_are_not_called_input():
+    (finding,) = ours(Job(training(load_ms=100, upload_mb=0)))
+    assert "waits for the host" in finding.title
+    assert "DataLoader" not in finding.fix
+
+
+def test_the_starved_rank_is_named():
+    (finding,) = ours(Job(training()), STARVED)
+    assert finding.title.endswith("(rank 1)")
+
+
+def test_a_process_that_seldom_uses_another_ones_gpu_is_not_starved():
+    small_kernels = Job(training(kernels=300, kernel_us=60, pause_us=200))
+    found = ours(small_kernels, Job(training(load_ms=300, kernels=2)), gpus=[0, 0])
+    assert [finding.id for finding in found] == ["launch-bound"]
+
+
+def test_without_nvml_a_sure_stall_is_given_as_a_lower_bound():
+    def step(job):
+        job.copy(UPLOAD, MIB)
+        job.launch(500, 100)
+        job.read()
+        job.work(50_000)
+
+    (finding,) = ours(Job(step), nvml=False)
+    assert "waits for input at least" in finding.title
+
+
+def finding_with(rule, job, **process):
+    summary = summarize(records(job))
+    (finding,) = rule.check(Evidence(replace(summary, processes=(replace(summary.processes[0], **process),))))
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("host", "own", "evidence", "fix"),
+    [
+        ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), "the CPU", "num_workers=4, pin_memory=True). This container may use 8"),
+        ({"cpus": 16, "disk_read_bytes_per_s": 90 * MIB}, (0.3, 4, 3.9), "the CPU", "Add workers: DataLoader(num_workers=8"),
+        ({"cpus": 4}, (0.3, 4, 3.6), "4 worker processes", "already fill the CPUs"),
+        ({"disk_read_bytes_per_s": 90 * MIB}, (0.3, 4, 0.4), "the disk: the container read 90.0 MiB/s", "local SSD"),
+        ({"network_received_bytes_per_s": 40 * MIB}, (0.3, 4, 0.4), "the network", "Cache the data"),
+        ({"network_received_bytes_per_s": 40 * MIB, "network_sent_bytes_per_s": 40 * MIB}, (0.3, 4, 0.1), "Little", "Add"),
+        ({"network_received_bytes_per_s": 40 * MIB, "host_network": True}, (0.3, 4, 0.1), "Little", "Add"),
+        ({"shm_used_bytes": 60 * MIB, "shm_total_bytes": 64 * MIB}, (0.3, 4, 0.1), "/dev/shm holds", "medium: Memory"),
+    ],
+)  # fmt: skip
+def test_the_fix_fits_what_holds_the_loader_up(host, own, evidence, fix):
+    summary = summarize(records(STARVED))
+    cores, workers, workers_cores = own
+    process = replace(
+        summary.processes[0], host=ProcessHost(cpu_used_cores=cores, workers=workers, workers_cpu_cores=workers_cores)
+    )
+    (finding,) = input_starved.check(Evidence(replace(summary, host=HostSummary(**host), processes=(process,))))
+    assert evidence in " ".join(finding.evidence)
+    assert fix in finding.fix
+
+
+def test_the_evidence_names_the_python_line():
+    def sites(file, line, function):
+        frame = Frame(file=file, line=line, function=function)
+        return (Site(frame=frame, stack=(frame,), share_pct=90),)
+
+    python = Sites(stalls=sites("/app/dataset.py", 88, "load_image"), syncs=sites("/app/train.py", 31, "step"))
+    assert "dataset.py:88 (load_image)" in finding_with(input_starved, STARVED, python=python).evidence[0]
+    assert "train.py:31 (step)" in finding_with(sync_bound, Job(item_loop(100, 200)), python=python).evidence[0]
