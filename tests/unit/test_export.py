@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import pytest
 from google.protobuf.unknown_fields import UnknownFieldSet
+from msgspec.structs import replace
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket, TrackEvent
 
 from kubectl_gpudebug.analysis.fold import Fold, summarize
@@ -138,6 +139,14 @@ def test_a_chart_breaks_where_nothing_was_traced_and_scales_a_part():
     (chart,) = (chart for chart in charts(spans, ()) if chart.kind == "calls")
     assert [column.tip for column in chart.columns] == ["0.0 s: 200", "0.5 s: n/a", "1.0 s: 100"]
     assert (chart.line, chart.mean) == ("M0.0 0.0H333.3M666.7 50.0H1000.0", "150")
+
+
+def test_a_long_gap_is_drawn_where_it_happened_and_an_open_one_is_unknown():
+    ending = replace(launches(h1=1), gap_ns=3 * SECOND // 4)
+    seen = [launches(h1=1), traces.totals(), ending, traces.totals()]
+    spans = timeline([*BEGINNING, *(interval(number, totals) for number, totals in enumerate(seen))])
+    (chart,) = (chart for chart in charts(spans, ()) if chart.kind == "stall")
+    assert [column.tip.split()[-1] for column in chart.columns] == ["0%", "50%", "100%", "n/a"]
 
 
 def test_a_trace_with_nothing_in_it_exports():

@@ -1,6 +1,7 @@
 """The timeline, as the outlines of SVG charts. What was not seen is a break in the line, never a zero."""
 
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -32,7 +33,7 @@ class Chart(NamedTuple):
 
 
 def charts(spans: Sequence[Span], gpus: Sequence[GpuSummary]) -> list[Chart]:
-    spans = [span for span in spans if span.duration_ns]
+    spans = _evened(spans)
     drawn = (_chart(spans, *series) for series in _series(gpus))
     return [chart for chart in drawn if chart]
 
@@ -43,6 +44,28 @@ def ticks(spans: Sequence[Span]) -> list[str]:
     return [
         units.clock(at_s) if duration_s >= 120 else f"{at_s:.1f} s" for at_s in (duration_s * n / 4 for n in range(5))
     ]
+
+
+def _evened(spans: Sequence[Span]) -> list[Span]:
+    """Copies, without the stubs at either end, whose rates would set the scale."""
+    least_ns = max(1, statistics.median([span.duration_ns for span in spans] or [0]) / 2)
+    evened: list[Span] = []
+    for span in spans:
+        if not evened or min(span.duration_ns, evened[-1].duration_ns) >= least_ns:
+            evened.append(Span())
+        evened[-1].merge(span)
+    # A gap is counted when it ends, so it may reach back into earlier spans.
+    earlier_ns = 0
+    for span in reversed(evened):
+        gap_ns = span.gap_ns + earlier_ns
+        span.gap_ns = min(gap_ns, span.traced_ns)
+        earlier_ns = gap_ns - span.gap_ns
+    return [span for span in evened if span.duration_ns]
+
+
+def _gap_pct(span: Span) -> float | None:
+    """With no call and no gap, the process is in a gap or a call whose end was not seen."""
+    return 100 * span.gap_ns / span.traced_ns if span.traced_ns and (span.gap_ns or span.calls.total()) else None
 
 
 def _series(gpus: Sequence[GpuSummary]) -> Iterator[tuple[str, str, _Reading, _Format, float | None]]:
@@ -58,13 +81,7 @@ def _series(gpus: Sequence[GpuSummary]) -> Iterator[tuple[str, str, _Reading, _F
             gpu.memory_total_bytes,
         )
         yield f"{name} clock held back", "error", _of(gpu, _slowed_pct), units.percent, None
-    yield (
-        "In gaps of 1 ms or more",
-        "stall",
-        lambda s: 100 * s.gap_ns / s.traced_ns if s.traced_ns else None,
-        units.percent,
-        100,
-    )
+    yield "In gaps of 1 ms or more", "stall", _gap_pct, units.percent, 100
     yield "Launches a second", "calls", _per_s(lambda span: span.calls["launch"]), units.rate, None
     yield "Graphs a second", "calls", _per_s(lambda span: span.calls["graph"]), units.rate, None
     yield "Syncs a second", "calls", _per_s(lambda span: span.calls["sync"]), units.rate, None

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import jinja2
 from markupsafe import Markup
+from rich.text import Text
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.analysis import units
@@ -62,7 +63,7 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
         ticks=charts.ticks(spans),
         view_box=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
         tables=[table for table in _tables(summary) if table.rows],
-        explanation=explanation.getvalue().splitlines(),
+        explanation=Text.from_ansi(explanation.getvalue()).plain.splitlines(),  # FORCE_COLOR colours even this
         tracer=", ".join(wording.tracer_state(summary.tracer)),
         percent=units.percent,
     )

@@ -13,7 +13,7 @@ DECODE_S, HAND_OVER_S, FORMAT_S = 0.18, 0.004, 0.0006
 # Name, share of a layer's time, grid, block.
 LAYER = (
     ("sm80_xmma_fprop_implicit_gemm_tf32f32_nhwckrsc_nhwc_tilesize128x128x16", 0.27, 1568, 128),
-    ("_ZN5cudnn24bn_fw_tr_1C11_kernel_NCHWIffLi512EEEvPKT_PS1_", 0.1, 256, 512),
+    ("_ZN5cudnn25bn_fw_tr_1C11_kernel_NCHWIffLi512EEEvPKT_PS1_", 0.1, 256, 512),
     (ELEMENTWISE.format("11ReluFunctorIfE"), 0.04, 50176, 128),
     ("sm80_xmma_dgrad_implicit_gemm_tf32f32_nhwckrsc_nhwc_tilesize128x128x16", 0.27, 1568, 128),
     ("sm80_xmma_wgrad_implicit_gemm_tf32f32_nhwckrsc_nhwc_tilesize64x256x32", 0.28, 432, 256),
