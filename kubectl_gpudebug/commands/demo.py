@@ -25,7 +25,7 @@ SCENARIOS = {
     "miner": Scenario("A miner beside real training", ("notebook-0",)),
 }
 
-Name = Annotated[str, typer.Argument(metavar="[SCENARIO]", help=f"One of {', '.join(SCENARIOS)}.")]
+Name = Annotated[str, typer.Argument(metavar="SCENARIO", help=f"One of {', '.join(SCENARIOS)}.")]
 Listing = Annotated[bool, typer.Option("--list", help="List the scenarios and their files.")]
 
 

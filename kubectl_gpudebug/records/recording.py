@@ -19,7 +19,7 @@ VERSION = 1
 FILE_HEADER = SIGNATURE + VERSION.to_bytes(2, "little")
 
 MAX_BLOCK_BYTES = 2 * MAX_FRAME_BYTES
-MAX_EXPANSION = 64  # real traces expand 4 to 15 times, and deflate allows 1,032
+MAX_EXPANSION = 64  # traces of the simulator expand about 7 times, and deflate allows 1,032
 _FULL_BLOCK_BYTES = 1 << 20
 _BLOCK = struct.Struct("<II?")  # the payload's size and CRC-32, and whether the trace ends in it
 _HEADER_BYTES = _BLOCK.size + 4  # with a CRC-32 of its own, or a damaged size would pass for a cut
