@@ -114,3 +114,22 @@ def test_pods_that_crashed_wait_or_refuse_cost_only_themselves_and_still_get_an_
         await_line(client, f"Tracing {namespace.name}/trainer")
         summary, _ = finish(client, stop_with=signal.SIGINT)
     assert (summary["end"]["reason"], summary["history"]["phase"]) == ("stopped", "Running")
+
+
+def test_the_indexes_that_have_no_pod_are_named(namespace):
+    labels = {"app": "ordered"}
+    spec = pod_manifest(spec={"nodeSelector": {"no": "such-node"}, "restartPolicy": "Always"})["spec"]
+    # A StatefulSet makes its next pod only when the last one runs.
+    wanted = {
+        "replicas": 3,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": spec},
+    }
+    namespace.apply({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "ordered"}, "spec": wanted})
+    wait_for(lambda: namespace.get("pods")["items"], "the first pod")
+
+    run = namespace.plugin("explain", "-l", "app=ordered")
+
+    assert run.returncode == 0, run.stderr
+    assert "statefulset/ordered wants 3 pods, and has none for index 1-2" in run.stdout
+    assert "No pod was changed" in run.stderr

@@ -1,7 +1,12 @@
 """collective-wait among the ranks of one process tree, through real probes."""
 
+import json
+import subprocess
+
+from tests.bed.cluster import PLUGIN
 from tests.findings.scenario import diagnose_scenario, found
 from tests.gpusim.node import install_driver
+from tests.gpusim.workload import Program, scenario_command
 
 
 def three_ranks(directory, *arguments):
@@ -24,13 +29,18 @@ def test_a_rank_that_is_late_for_every_step_is_named(tmp_path):
     first = summary.findings[0]
     assert first.id == "collective-wait"
     assert first.title.startswith("2 ranks wait for rank 2 about")
-    assert 45 < first.cost_pct < 85
+    assert 30 < first.cost_pct < 85
     assert "sync-bound" not in found(summary)
 
 
 def test_ranks_that_keep_step_wait_for_nobody(tmp_path):
-    summary = three_ranks(tmp_path)
+    state = install_driver(tmp_path / "driver", gpus=3)
+    with Program(scenario_command("data-parallel", "--processes", 3), state) as job:
+        flags = ("--pid", str(job.pid), "--trust-nvml", "--duration", "3.5s", "-o", "json")
+        run = subprocess.run([PLUGIN, "explain", *flags], capture_output=True, text=True, check=True)
+    summary = json.loads(run.stdout)
 
-    reducing = {each.rank for each in summary.processes if any(call.api == "ncclAllReduce" for call in each.calls)}
-    assert reducing == {0, 1, 2}
-    assert "collective-wait" not in found(summary)
+    assert run.stderr.startswith(f"Tracing process {job.pid} for 3.5 s")
+    reducing = [each for each in summary["processes"] if "ncclAllReduce" in (call["api"] for call in each["calls"])]
+    assert {each["rank"] for each in reducing} == {0, 1, 2}
+    assert "collective-wait" not in (finding["id"] for finding in summary["findings"])

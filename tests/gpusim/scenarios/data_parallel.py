@@ -16,7 +16,8 @@ from sim.library import LIB, Library
 from sim.session import UniqueId
 from training import BACKWARD, FORWARD
 
-LAYERS = 12
+LAYERS = 4
+WIDTH = 6  # few long kernels keep the GPU fed on a busy machine
 BATCH_BYTES = 8 << 20
 GRADIENT_FLOATS = 16 << 20
 FLOAT32 = 7
@@ -58,7 +59,8 @@ def train(rank: int, load_s: float, peer_wait_s: float) -> None:
     gpu, nccl = Gpu(), Library(LIB / "libnccl.so.2")
     group = nccl.create("ncclCommInitRank", 2, UniqueId(), rank)
     nccl.gpusimSetPeerWait(round(peer_wait_s * 1e9))
-    kernels = [gpu.kernel(*kernel) for kernel in (*FORWARD * LAYERS, *BACKWARD * LAYERS)]
+    step = (*FORWARD * LAYERS, *BACKWARD * LAYERS)
+    kernels = [gpu.kernel(name, WIDTH * duration_us, *shape) for name, duration_us, *shape in step]
     gradients, activations = gpu.allocate(4 * GRADIENT_FLOATS), gpu.allocate(16 << 30)
     batch, loss = gpu.allocate_pinned(BATCH_BYTES), gpu.allocate_pinned(4)
     print("ready", flush=True)
