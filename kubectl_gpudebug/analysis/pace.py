@@ -19,7 +19,7 @@ from kubectl_gpudebug.records.trace import TraceStart
 
 ACTIVE_PCT = 1.0
 _ALIKE_PCT = 10.0
-_REFIT_GROWTH = 1.15
+_REFIT_GROWTH = 1.25
 _MAX_FOLLOWED = 256  # processes, and GPUs
 
 Readings = Mapping[str, tuple[float, int]]  # for each GPU, the sum and the number of its utilisation readings so far

@@ -68,7 +68,9 @@ def test_score_trace_finds_the_stalls_of_a_table_but_not_the_gaps_that_its_queue
     table = tmp_path / "calls.csv"
     with table.open("w", newline="") as file:
         rows = csv.writer(file)
-        rows.writerow(["start_us", "dur_us", "thread", "api", "stream", "kernel", "bytes", "copy", "gpu_start_us", "gpu_end_us"])
+        rows.writerow(
+            ["start_us", "dur_us", "thread", "api", "stream", "kernel", "bytes", "copy", "gpu_start_us", "gpu_end_us"]
+        )
         rows.writerow([0, 300, 0, "cudaMemcpyAsync", 7, "", 3_000_000, "HtoD (Pageable -> Device)", 0, 300])
         for n in range(200):
             on_gpu = 400 + n * 600, 1000 + n * 600

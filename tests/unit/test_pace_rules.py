@@ -11,6 +11,7 @@ from tests.unit.queued_job import GRAPH, PEER, UPLOAD, Job, records, training
 
 OURS = ("input-starved", "launch-bound", "sync-bound", "transfer-bound", "pageable-copies")
 MIB = 1 << 20
+READS, RECEIVES = {"disk_read_bytes_per_s": 90 * MIB}, {"network_received_bytes_per_s": 40 * MIB}
 STARVED = Job(training(load_ms=100))
 
 
@@ -124,16 +125,16 @@ def finding_with(rule, job, **process):
 @pytest.mark.parametrize(
     ("host", "own", "evidence", "fix"),
     [
-        ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), "the CPU", "num_workers=4, pin_memory=True). This container may use 8"),
-        ({"cpus": 16, "disk_read_bytes_per_s": 90 * MIB}, (0.3, 4, 3.9), "the CPU", "Add workers: DataLoader(num_workers=8"),
+        ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), "the CPU", "pin_memory=True). This container may use 8 CPUs"),
+        ({"cpus": 16, **READS}, (0.3, 4, 3.9), "the CPU", "Add workers: DataLoader(num_workers=8"),
         ({"cpus": 4}, (0.3, 4, 3.6), "4 worker processes", "already fill the CPUs"),
-        ({"disk_read_bytes_per_s": 90 * MIB}, (0.3, 4, 0.4), "the disk: the container read 90.0 MiB/s", "local SSD"),
-        ({"network_received_bytes_per_s": 40 * MIB}, (0.3, 4, 0.4), "the network", "Cache the data"),
-        ({"network_received_bytes_per_s": 40 * MIB, "network_sent_bytes_per_s": 40 * MIB}, (0.3, 4, 0.1), "Little", "Add"),
-        ({"network_received_bytes_per_s": 40 * MIB, "host_network": True}, (0.3, 4, 0.1), "Little", "Add"),
+        (READS, (0.3, 4, 0.4), "the disk: the container read 90.0 MiB/s", "local SSD"),
+        (RECEIVES, (0.3, 4, 0.4), "the network", "Cache the data"),
+        ({"network_sent_bytes_per_s": 40 * MIB, **RECEIVES}, (0.3, 4, 0.1), "Little", "Add workers"),
+        ({"host_network": True, **RECEIVES}, (0.3, 4, 0.1), "Little", "Add workers"),
         ({"shm_used_bytes": 60 * MIB, "shm_total_bytes": 64 * MIB}, (0.3, 4, 0.1), "/dev/shm holds", "medium: Memory"),
     ],
-)  # fmt: skip
+)
 def test_the_fix_fits_what_holds_the_loader_up(host, own, evidence, fix):
     summary = summarize(records(STARVED))
     cores, workers, workers_cores = own

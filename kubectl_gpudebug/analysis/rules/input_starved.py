@@ -12,7 +12,7 @@ from kubectl_gpudebug.analysis.summary import Finding
 LEAST_STALL_PCT = 10.0
 LEAST_STALL_WITHOUT_UPLOAD_PCT = 20.0
 LEAST_STALLS = 1.5  # two, allowing for the estimate
-LEAST_STALLS_PER_S_WITHOUT_UPLOAD = 1.0
+LEAST_STALLS_WITHOUT_UPLOAD = 3.5
 LONGEST_SCHEDULING_NS = 20_000_000
 
 
@@ -35,14 +35,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _cost_pct(feeder: Feeder) -> float:
-    pace, stalls_per_s = feeder.pace, feeder.pace.stalls_per_s or 0
-    if stalls_per_s * pace.traced_s < LEAST_STALLS or _serves_requests(feeder):
+    stalls = (feeder.pace.stalls_per_s or 0) * feeder.pace.traced_s
+    if stalls < LEAST_STALLS or _serves_requests(feeder):
         return 0.0
     if _is_fed(feeder):
         return feeder.stall_pct
     # Among many short gaps between launches, the longer ones are the same slow host code.
     outweighs = feeder.stall_pct >= max(LEAST_STALL_WITHOUT_UPLOAD_PCT, feeder.launch_pct, feeder.sync_pct)
-    return feeder.stall_pct if outweighs and stalls_per_s >= LEAST_STALLS_PER_S_WITHOUT_UPLOAD else 0.0
+    return feeder.stall_pct if outweighs and stalls >= LEAST_STALLS_WITHOUT_UPLOAD else 0.0
 
 
 def _is_fed(feeder: Feeder) -> bool:

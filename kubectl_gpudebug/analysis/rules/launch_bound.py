@@ -8,7 +8,7 @@ from kubectl_gpudebug.analysis.losses import Feeder, worst_feeder
 from kubectl_gpudebug.analysis.summary import Finding
 
 LEAST_IDLE_PCT = 15.0
-LEAST_LAUNCHES_PER_S = 1000
+LEAST_LAUNCHES_PER_S = 500
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
