@@ -53,6 +53,7 @@ def test_eight_ranks_are_counted_apart(node, method):
             cleanup.callback(rank.exit)
         with Trace(first.pid, attach_method=method) as trace:
             for number, rank in enumerate(ranks, 1):
+                trace.wait_traced(rank.pid)
                 rank.call("cuLaunchKernel", 10 * number, threads=2)
 
     assert dict(launches_by_process(trace)) == {rank.pid: 20 * number for number, rank in enumerate(ranks, 1)}
