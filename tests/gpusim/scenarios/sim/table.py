@@ -3,6 +3,7 @@
 import csv
 import gzip
 import math
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,12 +39,14 @@ def read_table(path: Path) -> list[Row]:
         with path.open("rb") as file:
             opener = gzip.open if file.read(2) == _GZIP_MAGIC else open
         with opener(path, "rt", encoding="utf-8-sig", errors="replace", newline="") as file:
-            reader = csv.DictReader(file, restval="", skipinitialspace=True)
+            delimiter = max(",;\t", key=file.readline().count)
+            file.seek(0)
+            reader = csv.DictReader(file, restval="", delimiter=delimiter, skipinitialspace=True)
             reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
             if missing := [name for name in REQUIRED if name not in reader.fieldnames]:
                 raise TableError(f"it has no column {', '.join(missing)}")
             rows = sorted((_row(cells, reader.line_num) for cells in reader if cells["api"]), key=lambda row: row[:2])
-    except (OSError, EOFError, csv.Error) as error:
+    except (OSError, EOFError, csv.Error, zlib.error) as error:
         raise TableError(getattr(error, "strerror", None) or str(error)) from None
     if not rows:
         raise TableError("it holds no calls")
