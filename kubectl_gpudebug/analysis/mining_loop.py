@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.mining_names import names_numerical_work
+from kubectl_gpudebug.analysis.provenance import origin_of
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tables import operation_rate
 
@@ -17,6 +18,7 @@ LEAST_WAITING_PCT = 50.0
 LEAST_UTILIZATION_PCT = 70.0
 LEAST_SOLE_UTILIZATION_PCT = 90.0
 RARE_SHARE = 0.01
+SCALAR_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Loop:
     input_bytes_per_s: float
     result_bytes: float | None  # of a read; None if it makes hardly any
     numerical: bool  # its kernels' names or libraries account for the load, or it is a notebook
+    reads_a_scalar: bool  # from Python and with no input at all, as `.item()` on a product does
 
 
 def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
@@ -60,8 +63,16 @@ def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
     waits = waiting_pct >= LEAST_WAITING_PCT and (utilization_pct is None or utilization_pct >= LEAST_UTILIZATION_PCT)
     if not waits and not ((utilization_pct or 0) >= LEAST_SOLE_UTILIZATION_PCT and _alone(process, summary)):
         return None
-    numerical = "ipykernel" in (process.command or "") or any(names_numerical_work(kernel.name) for kernel in usual)
-    return Loop(launches_per_s, utilization_pct, waiting_pct, input_bytes_per_s, result_bytes, numerical)
+    origin = origin_of(process)
+    numerical = (
+        "ipykernel" in (process.command or "")
+        or bool(origin.numerical_libraries)
+        or any(names_numerical_work(kernel.name) for kernel in usual)
+    )
+    program = origin.executable or (process.command or "").partition(" ")[0]
+    in_python = program.rpartition("/")[2].startswith("python")
+    scalar = in_python and not input_bytes_per_s and 0 < (result_bytes or 0) <= SCALAR_BYTES
+    return Loop(launches_per_s, utilization_pct, waiting_pct, input_bytes_per_s, result_bytes, numerical, scalar)
 
 
 def _utilization_pct(process: ProcessSummary, summary: Summary) -> float | None:

@@ -75,3 +75,4 @@ class Origin(Record, frozen=True):
     connections: tuple[Connection, ...] | None = None
     listening_ports: tuple[int, ...] | None = None
     transports: tuple[str, ...] = ()  # that NCCL can be using, by what is open: infiniband, efa, socket, shared-memory
+    numerical_libraries: tuple[str, ...] = ()  # that it maps, such as cublas or torch

@@ -54,7 +54,7 @@ def test_a_stripped_miner_is_picked_out_beside_real_training(tmp_path):
 
 
 def test_an_unnamed_matmul_loop_is_quiet_and_inconclusive_once_the_agent_is_killed(tmp_path):
-    command = scenario_command("matmul-notebook", "--unnamed", "--no-reads")
+    command = scenario_command("matmul-notebook", "--unnamed")
     with Program(command, install_driver(tmp_path)) as program, Trace(program.pid, trust_nvml=True) as trace:
         wait_s(trace, 3)
         before = trace.summary

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from kubectl_gpudebug.agent.host.origin import numerical_libraries
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.mining_names import names_mining
 from kubectl_gpudebug.records.gpu import GpuSample
@@ -12,6 +13,7 @@ from tests.unit import traces as t
 
 GRAPH = len(t.APIS)
 POOL = Origin(1, connections=(Connection("93.184.216.34", 3333),))
+ITEM_LOOP = {"command": "python3 bench.py", "upload_bytes": 0, "result_bytes": 4}
 
 
 def loop(
@@ -96,6 +98,8 @@ def test_behaviour_alone_is_a_warning(changes):
         {"kernels": ["libcublasLt.so.12"]},
         {"kernels": ["0x7f00", t.GELU], "named": True},
         {"command": "python -m ipykernel_launcher -f kernel.json"},
+        {"extra": [Origin(1, numerical_libraries=("cublas", "torch"))]},
+        ITEM_LOOP,
         {"result_bytes": 0},
         {"named": True, "extra": [Baseline(kernels=("work*",))]},
         {"graphs": 10},
@@ -139,6 +143,32 @@ def test_a_pool_is_a_second_sign(record, severity):
 def test_a_loop_that_copies_nothing_back_counts_once_it_calls_the_internet():
     assert loop(result_bytes=0, extra=[Origin(1, connections=(Connection("93.184.216.34", 443),))])
     assert not loop(result_bytes=0, extra=[Origin(1, connections=(Connection("10.0.0.7", 443),))])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"command": "./job"},
+        {"extra": [Origin(1, "/tmp/job")]},
+        {"upload_bytes": 80},
+        {"result_bytes": 16},
+        {"extra": [Origin(1, connections=(Connection("93.184.216.34", 443),))]},
+    ],
+    ids=lambda changes: str(changes)[:60],
+)
+def test_a_loop_that_differs_from_reading_a_scalar_in_python_is_a_warning(changes):
+    assert loop(**ITEM_LOOP | changes)
+
+
+def test_a_framework_excuses_only_the_process_that_maps_it_and_not_its_pool():
+    assert loop(beside_training=True, extra=[Origin(2, numerical_libraries=("torch",))])
+    assert loop(extra=[replace(POOL, numerical_libraries=("torch",))])
+
+
+def test_numerical_libraries_are_known_by_their_files_and_not_their_folders():
+    paths = ("torch/lib/libtorch_cuda.so", "libcublasLt.so.12", "libcublas.so.12", "cudnn/libz.so.1", "ggml.so.d/job")
+    maps = "".join(f"7f00-7f10 r-xp 00000000 08:01 7 /opt/{path}\n" for path in paths)
+    assert numerical_libraries(maps.encode()) == ("cublas", "torch")
 
 
 def test_a_command_line_and_a_connection_are_one_sign():

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -17,6 +18,10 @@ _MAX_DESCRIPTORS = 8192
 _MAX_MAPS_BYTES = 4 << 20
 _MAX_PATH_CHARACTERS = 300
 _VERBS_DEVICES = Path("/sys/class/infiniband_verbs")
+_NUMERICAL_LIBRARY = re.compile(
+    rb"/(?:lib)?(cublas|cudnn|cufft|cusolver|cusparse|torch|tensorflow|nvinfer|onnxruntime|ggml|xla_cuda)[\w-]*"
+    rb"\.so[\d.]*(?: \(deleted\))?\n"
+)
 
 
 def read_origin(
@@ -31,6 +36,7 @@ def read_origin(
     inodes = [int(name[8:-1]) for name in opened or () if name.startswith("socket:[")]
     table = None if opened is None else namespace() if inodes else {}
     sockets = [table[inode] for inode in inodes if inode in table] if table else []
+    maps = read_proc(pid, "maps", _MAX_MAPS_BYTES)
     return Origin(
         id,
         executable=_link(f"/proc/{pid}/exe"),
@@ -38,10 +44,13 @@ def read_origin(
         age_s=round(time.clock_gettime(time.CLOCK_BOOTTIME) - process.incarnation[1] * TICK_NS / 1e9, 1),
         connections=None if table is None else network.connections(sockets, table),
         listening_ports=None if table is None else network.listening_ports(sockets),
-        transports=transports(
-            opened or (), read_proc(pid, "maps", _MAX_MAPS_BYTES), network.reaches_another_host(sockets)
-        ),
+        transports=transports(opened or (), maps, network.reaches_another_host(sockets)),
+        numerical_libraries=numerical_libraries(maps),
     )
+
+
+def numerical_libraries(maps: bytes) -> tuple[str, ...]:
+    return tuple(sorted({name.decode() for name in _NUMERICAL_LIBRARY.findall(maps)}))
 
 
 def transports(

@@ -64,7 +64,7 @@ def _unexplained(loop: Loop, process: ProcessSummary, baseline: Baseline | None)
     if loop.numerical or all(kernel.named and approved(kernel.name) for kernel in process.kernels or ()):
         return False
     # Some miners read their results from mapped memory, with no copy. They still have to report them.
-    return bool(loop.result_bytes) or calls_the_internet(process)
+    return bool(loop.result_bytes and not loop.reads_a_scalar) or calls_the_internet(process)
 
 
 def _describe(loop: Loop) -> str:
