@@ -69,7 +69,7 @@ def find_causes(gap: Gap) -> tuple[Difference, ...]:
 
 
 def gpu_excess_pct(gap: Gap) -> float:
-    return _excess_pct(gap, gap.slower.busy_pct, gap.faster.busy_pct)
+    return _excess_pct(gap, gap.slower.device_busy_pct, gap.faster.device_busy_pct)
 
 
 def _by_part(gap: Gap) -> Iterator[Difference]:

@@ -7,6 +7,7 @@ import msgspec
 
 from kubectl_gpudebug.analysis.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.tenants import others_load_pct
 from kubectl_gpudebug.records.totals import Direction
 from kubectl_gpudebug.records.trace import Operation
 
@@ -46,9 +47,20 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     summary: Summary
 
     @property
-    def busy_pct(self) -> float | None:
+    def device_busy_pct(self) -> float | None:
+        """Other tenants' work counts, as it does in the time split."""
         estimate = self.summary.time.gpu_busy_pct
         return self.utilization_pct if estimate is None else estimate
+
+    @property
+    def busy_pct(self) -> float | None:
+        """With its own work."""
+        if self.device_busy_pct is None:
+            return None
+        summary = self.summary
+        estimated = summary.time.gpu_busy_pct is not None
+        others = [others_load_pct(gpu, summary) for gpu in summary.gpus if not estimated or gpu.time == summary.time]
+        return max(0, self.device_busy_pct - sum(others) / max(1, len(others)))
 
     def has(self, *finding_ids: str) -> bool:
         return any(finding.id in finding_ids for finding in self.summary.findings)

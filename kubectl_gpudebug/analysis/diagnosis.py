@@ -32,7 +32,8 @@ def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -
 
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
-    symptoms = {symptom for finding in found for symptom in all_rules()[finding.id].supersedes}
+    causes = (finding for finding in found if finding.severity != "info" or all_rules()[finding.id].excuses)
+    symptoms = {symptom for finding in causes for symptom in all_rules()[finding.id].supersedes}
     findings = tuple(sorted((finding for finding in found if finding.id not in symptoms), key=importance))
     if any(finding.severity != "info" for finding in findings):
         return replace(summary, verdict="problem", findings=findings)

@@ -31,3 +31,4 @@ class Rule:
     kind: Kind
     check: Callable[[Evidence], Iterable[Finding]]
     supersedes: tuple[str, ...] = ()  # findings that are only symptoms of this one
+    excuses: bool = False  # even as mere information, it shows that those symptoms are harmless

@@ -20,7 +20,7 @@ from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample, Origin
-from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
 from kubectl_gpudebug.records.security import Baseline, Sightings
 from kubectl_gpudebug.records.stacks import StackSamples
 from kubectl_gpudebug.records.totals import Interval
@@ -121,6 +121,8 @@ class Fold:
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
         if self._history:
             blind_spots += (note[:_MAX_TEXT] for note in self._history.notes[:MAX_BLIND_SPOTS])
+        if self.gpus.by_uuid and EARLIER_XIDS not in blind_spots:
+            blind_spots.append(EARLIER_XIDS)
         if self.processes.any_unlisted:
             blind_spots.append(f"Only {MAX_PROCESSES} processes are listed; the totals include the others.")
         return Summary(

@@ -17,6 +17,7 @@ Activity = Literal["working", "blocked", "stopped", "exited", "unknown"]
 QUIET_S = 5.0  # or, in a short trace, nearly all of it
 LEAST_QUIET_S = 2.0
 SPINNING_PCT = 90
+MOST_OTHERS_PCT = 10  # with more of another tenant's load, utilisation says nothing about a rank
 
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|deepspeed\.launcher|accelerate launch")
 _GPU_WAIT = re.compile(r"synchronize|barrier|all_?reduce|all_?gather|reduce_scatter|run_backward")
@@ -77,7 +78,9 @@ def ranges(numbers: Sequence[int]) -> str:
 def ranks_of(summary: Summary) -> list[Rank]:
     processes = sorted(_rank_processes(summary.processes), key=lambda process: (process.rank or 0, process.id))
     users = Counter(uuid for process in processes if not process.exited for uuid in process.gpu_uuids or ())
-    utilization_pct = {gpu.uuid: gpu.utilization_pct for gpu in summary.gpus}
+    utilization_pct = {
+        gpu.uuid: gpu.utilization_pct for gpu in summary.gpus if (gpu.others_utilization_pct or 0) <= MOST_OTHERS_PCT
+    }
     ranks = []
     for process in processes:
         own = list(utilization_pct) if len(processes) == 1 and not process.gpu_uuids else []

@@ -11,6 +11,7 @@ from kubectl_gpudebug.analysis.gpus import Mean
 from kubectl_gpudebug.analysis.serving import is_known_server, listening_ports, main_thread, waits_for_requests
 from kubectl_gpudebug.analysis.stack_meaning import Meaning, meaning_of
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
+from kubectl_gpudebug.analysis.tenants import others_load_pct
 from kubectl_gpudebug.analysis.timeline import Span
 
 NOTICE_S = 2.0
@@ -37,7 +38,7 @@ class Lull:
     """The figures of the quiet time alone."""
 
     quiet_s: float
-    utilization_pct_by_gpu: dict[str, float]
+    utilization_pct_by_gpu: dict[str, float]  # less what is proven to be another tenant's
     written_bytes_per_s: float
     read_bytes_per_s: float
     programs: tuple[tuple[str, float], ...]
@@ -64,7 +65,7 @@ def standstill(evidence: Evidence) -> Standstill | None:
     """None while any process makes calls, and for a pause like those that the job has come back from."""
     summary = evidence.summary
     present = [process for process in summary.processes if not process.exited]
-    if summary.calls is None or not (users := [each for each in present if _uses_gpu(each)] or present):
+    if summary.calls is None or not (users := [each for each in present if uses_gpu(each)] or present):
         return None
     called = [process.activity for process in users if process.activity.called]
     # A process that has only just come has been quiet for no longer than that.
@@ -89,10 +90,13 @@ def lull_of(evidence: Evidence, quiet_s: float) -> Lull:
     for span in spans:
         for uuid, gpu in span.gpus.items():
             means.setdefault(uuid, Mean()).merge(gpu.utilization_pct)
+    others_pct = _others_pct(evidence.summary)
     whole = quiet_s >= MOST_OF_TRACE * evidence.summary.duration_s
     return Lull(
         quiet_s=quiet_s,
-        utilization_pct_by_gpu={uuid: mean.value for uuid, mean in means.items() if mean.value is not None},
+        utilization_pct_by_gpu={
+            uuid: max(0, mean.value - others_pct.get(uuid, 0)) for uuid, mean in means.items() if mean.value is not None
+        },
         written_bytes_per_s=(sizes["disk_written"] + own_network * sizes["network_sent"]) / seconds,
         read_bytes_per_s=(sizes["disk_read"] + own_network * sizes["network_received"]) / seconds,
         programs=tuple(each for each in (host.busy_programs if host else ()) if whole or _COMPILERS.match(each[0])),
@@ -116,9 +120,20 @@ def whereabouts(process: ProcessSummary) -> str:
     return f"{who} {' and '.join(facts) or 'made no CUDA call'}"
 
 
-def _uses_gpu(process: ProcessSummary) -> bool:
+def uses_gpu(process: ProcessSummary) -> bool:
     """A launcher or an API front end maps the libraries too."""
     return bool(process.gpu_uuids or process.activity.called or process.activity.waiting_in)
+
+
+def _others_pct(summary: Summary) -> dict[str, float]:
+    """Load that NVML credits to nobody may be an untraced process's, or the endless kernel that a thread spins for."""
+    threads = [main_thread(process) for process in summary.processes if not process.exited]
+    asleep = bool(threads) and all(thread and thread.usual_state == "sleeping" for thread in threads)
+    return {
+        gpu.uuid: others_load_pct(gpu, summary)
+        for gpu in summary.gpus
+        if asleep or gpu.others_utilization_pct is not None
+    }
 
 
 def _last_spans(spans: tuple[Span, ...], seconds: float) -> list[Span]:

@@ -109,4 +109,4 @@ class Watch:
 
 def _is_of_the_moment(rule: Rule) -> bool:
     """What excuses a slowdown, as a lack of requests does, must be judged over the same time as the slowdown."""
-    return rule.kind is Kind.SLOWDOWN or (rule.kind is Kind.RISK and bool(rule.supersedes))
+    return rule.kind is Kind.SLOWDOWN or (rule.kind is Kind.RISK and rule.excuses)

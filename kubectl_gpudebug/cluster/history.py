@@ -12,7 +12,7 @@ from kubectl_gpudebug.cluster.containers import long_running_containers
 from kubectl_gpudebug.cluster.log_errors import MAX_TEXT, find_errors
 from kubectl_gpudebug.cluster.objects import Object, Pod, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.records.pod import LogError, PodEvent, PodHistory, Termination
+from kubectl_gpudebug.records.pod import EARLIER_XIDS, LogError, PodEvent, PodHistory, Termination
 
 T = TypeVar("T")
 
@@ -20,7 +20,6 @@ LOG_LINES = 2000
 LOG_BYTES = 8 << 20
 MAX_EVENTS = 8
 _EVENTS_READ = 200
-_EARLIER_XIDS = "Xid errors from before the attach are unknown; on the node, look with: dmesg | grep Xid"
 # The kubelet sends this in place of a log, with status 200, once the container has been cleaned away.
 _LOG_GONE = "unable to retrieve container logs"
 
@@ -52,7 +51,7 @@ def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
     """Never raises: what cannot be read becomes a note."""
     status = pod.status_of(container)
     ran = {False: status.state.running or status.state.terminated, True: status.last_state.terminated}
-    notes = [_EARLIER_XIDS]
+    notes = [EARLIER_XIDS]
 
     def result(reading: Future[list[T]], what: str, right: str) -> list[T]:
         try:

@@ -6,6 +6,8 @@ from kubectl_gpudebug.records.base import Part, Record
 
 LogErrorKind = Literal["out-of-memory", "cuda", "nccl", "xid", "shared-memory"]
 
+EARLIER_XIDS = "Xid errors from before the attach are unknown; on the node, look with: dmesg | grep Xid"
+
 
 class Termination(Part, frozen=True):
     exit_code: int | None = None

@@ -3,6 +3,8 @@
 import pytest
 
 from tests.findings.scenario import diagnose_scenario, found, warnings
+from tests.gpusim.node import install_driver
+from tests.gpusim.workload import Program, scenario_command
 
 OURS = {"hung", "idle", "under-loaded"}
 
@@ -55,3 +57,20 @@ def test_a_busy_server_raises_no_warning(tmp_path):
     assert warnings(summary) == []
     assert not {"hung", "idle"} & set(found(summary))
     assert summary.processes[0].python.syncs[0].frame.function != "serve_forever"
+
+
+def test_a_training_job_with_a_dashboard_and_a_slow_loader_is_starved_rather_than_short_of_requests(tmp_path):
+    summary = diagnose_scenario(tmp_path, "step-loop", "--load-ms", "100", "--listen", seconds=3.0)
+
+    assert summary.processes[0].host.origin.listening_ports
+    assert "input-starved" in warnings(summary)
+    assert not OURS & set(found(summary))
+
+
+def test_a_job_that_sleeps_beside_a_busy_tenant_does_not_wait_for_the_gpu(tmp_path):
+    state = install_driver(tmp_path / "driver")
+    with Program(scenario_command("training"), state):
+        summary = diagnose_scenario(tmp_path, "pausing", "sleep", seconds=3.0, state=state)
+
+    assert set(found(summary)) == {"idle", "shared-gpu"}
+    assert "asleep" in only(summary).title

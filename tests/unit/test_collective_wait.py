@@ -114,3 +114,10 @@ def test_only_a_pod_whose_peers_are_elsewhere_gets_the_hint():
     assert is_lone_rank(pod(1, blocked(8), blocked(9)))
     assert not is_lone_rank(pod(0, rank(0), rank(1)))
     assert not is_lone_rank(pod(0, rank(0, calls=calls(0))))
+
+
+def test_a_neighbours_load_does_not_make_a_stuck_rank_look_as_if_it_waited():
+    process, gpu = stuck(1)
+    shared = replace(gpu, utilization_pct=100, others_utilization_pct=100)
+
+    assert "for rank 1" in wait_in(blocked(0), (process, shared)).title

@@ -182,3 +182,13 @@ def test_hostile_text_stays_text():
 
     assert (printed(comparison) + out.getvalue()).replace("\n", "").isprintable()
     assert json.loads(out.getvalue())["a"]["summary"]["target"]["pod"] == traces.HOSTILE
+
+
+def test_a_neighbours_load_is_not_counted_as_a_pods_own_but_explains_its_gap():
+    alone, shared = job((96, 2, 2), 10), job((100, 0, 0), 5, "shared-gpu")
+    gpu = replace(shared.gpus[0], time=shared.time, own_utilization_pct=48, others_utilization_pct=52)
+
+    comparison = compared(replace(shared, gpus=(gpu,)), alone)
+
+    assert (comparison.a.busy_pct, comparison.b.busy_pct) == (48, 96)
+    assert causes(comparison) == [("shared-gpu", 52)]

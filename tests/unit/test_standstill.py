@@ -19,9 +19,12 @@ from tests.unit.traces import EPOCH, HALF, LAUNCH, SYNC, interval, process, star
 
 def trace(
     *stacks, seconds=15, busy=0, cpu=0.0, state="S", channel="hrtimer_nanosleep", written_mb=0, program=None,
-    ports=(), working=(), traced_ns=HALF, waiting=False, host=True, copies=(), **details,
+    ports=(), working=(), traced_ns=HALF, waiting=False, host=True, copies=(), neighbour=False, beside=False, **details,
 ):  # fmt: skip
-    """One process for each stack's name or None. It makes calls during the seconds in `working`."""
+    """One process for each stack's name or None. It makes calls during the seconds in `working`.
+
+    With `neighbour`, the load is another tenant's. With `beside`, one more process works throughout.
+    """
     ids = range(1, len(stacks) + 1)
     fold = Fold()
     for record in (Gpu("GPU-0"), *(process(id, **details) for id in ids), start()):
@@ -31,6 +34,7 @@ def trace(
     for number in range(2 * seconds):
         at_ns, works = EPOCH + number * HALF, number // 2 in working
         users = tuple(GpuProcess(40 + id, 1 << 30) for id in ids)
+        users += (GpuProcess(900, 1 << 30, busy),) * neighbour
         fold.add(GpuSample("GPU-0", at_ns, 90 if works else busy, processes=users))
         cpu_ns = HALF if works else int(cpu * HALF)
         loads = tuple(
@@ -46,7 +50,8 @@ def trace(
                 fold.add(StackSamples(id, at_ns, (ThreadStack(40 + id, STACKS[name][1]),)))
         threads = [ThreadTotals(41, waiting_in=SYNC, waiting_ns=number * HALF)] if waiting else []
         tables = {"calls": [timed(LAUNCH, (9, 4000))], "copies": copies} if works else {"threads": threads}
-        fold.add(interval(number, *(totals(id, traced_ns, **tables) for id in ids)))
+        others = [totals(9, calls=[timed(LAUNCH, (9, 4000))])] * beside
+        fold.add(interval(number, *(totals(id, traced_ns, **tables) for id in ids), *others))
     return fold.evidence()
 
 
@@ -80,6 +85,15 @@ def findings(evidence):
         (["notebook"], {"ports": (9001,), "channel": "ep_poll"}, "idle", "warning", "notebook"),
         ([None], {"ports": (9001,), "command": "python -m ipykernel_launcher"}, "idle", "warning", "notebook"),
         (["own code"], {}, "idle", "warning", "asleep"),
+        (["own code"], {"busy": 100, "neighbour": True}, "idle", "warning", "asleep"),
+        ([None], {"busy": 100, "neighbour": True, "ports": (8000,)}, "under-loaded", "info", "no request"),
+        (["sync"], {"busy": 100, "neighbour": True}, "hung", "warning", "GPU work"),
+        (["sync"], {"beside": True}, "hung", "warning", "Process 41 has made no progress for 15 s"),
+        ([None], {"beside": True, "working": [0], "waiting": True}, "hung", "warning", "GPU work"),
+        (["loader"], {"beside": True, "rank": 1}, "hung", "warning", "data"),
+        (["own code"], {"beside": True, "state": "T"}, "hung", "critical", "stopped"),
+        (["barrier"], {"beside": True, "seconds": 40}, "hung", "info", "a peer"),
+        (["sync"], {"beside": True, "rank": 1}, "hung", "info", "a peer"),
         ([None], {"host": False}, "idle", "info", "unknown"),
         ([], {}, "idle", "warning", "no process has loaded CUDA"),
         ([], {"program": "pip"}, "idle", "info", "no process has loaded CUDA"),
@@ -111,6 +125,22 @@ def test_a_standstill_is_told_by_its_cause(stacks, facts, id, severity, words):
 )
 def test_what_may_be_ordinary_work_raises_nothing(stacks, facts):
     assert not findings(trace(*stacks, **facts))
+
+
+@pytest.mark.parametrize(
+    ("stack", "facts"),
+    [
+        ("queue", {"working": [0], "channel": "futex_wait"}),
+        ("own code", {"cpu": 1, "state": "R"}),
+        ("notebook", {}),
+        ("vllm", {}),
+        ("barrier", {"command": "VLLM::Worker"}),
+        ("loader", {"working": range(9)}),
+        ("loader", {"working": [0, 10, 20], "seconds": 35}),
+    ],
+)
+def test_a_process_may_rest_while_another_works(stack, facts):
+    assert not findings(trace(stack, beside=True, busy=90, **facts))
 
 
 def test_the_rank_that_the_others_wait_for_is_named():

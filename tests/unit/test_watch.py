@@ -69,7 +69,7 @@ def test_a_server_that_falls_quiet_after_a_busy_spell_is_excused(monkeypatch):
     def when_low(found):
         return lambda evidence: [found] if evidence.summary.gpus[0].utilization_pct < 60 else []
 
-    quiet = Rule("quiet", Kind.RISK, when_low(finding("quiet", "info")), supersedes=("slow",))
+    quiet = Rule("quiet", Kind.RISK, when_low(finding("quiet", "info")), supersedes=("slow",), excuses=True)
     use_rules(monkeypatch, Rule("slow", Kind.SLOWDOWN, when_low(finding("slow"))), quiet)
 
     assert watched(job((150, 95), (40, 10)))[1] == [("raised", "quiet")]

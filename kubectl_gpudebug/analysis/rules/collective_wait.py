@@ -15,4 +15,4 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield wait.finding
 
 
-RULE = Rule(job_wait.ID, Kind.FAULT, check, supersedes=job_wait.SYMPTOMS)
+RULE = Rule(job_wait.ID, Kind.FAULT, check, supersedes=job_wait.SYMPTOMS, excuses=True)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.left_behind import left_behind
 from kubectl_gpudebug.analysis.standstill import GPU_BUSY_PCT, Cause, Standstill, standstill, whereabouts
 from kubectl_gpudebug.analysis.summary import Finding, Severity
 
@@ -31,26 +32,50 @@ _ADVICE: dict[Cause, tuple[str, str]] = {
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    still = standstill(evidence)
-    if still is None or still.cause not in _ADVICE:
-        return
+    if still := standstill(evidence):
+        if still.cause in _ADVICE:
+            yield _whole_job(evidence, still)
+    elif still := left_behind(evidence):
+        yield _some_processes(still)
+
+
+def _whole_job(evidence: Evidence, still: Standstill) -> Finding:
     reason, fix = _ADVICE[still.cause]
     if still.cause == "gpu" and any(process.rank is not None for process in still.processes):
         fix = _PEERS
     if not still.long:
         fix = f"This may be only a pause: trace for longer to be sure. {fix}"
+    at_least = "" if any(process.activity.called for process in evidence.summary.processes) else "at least "
+    return Finding(
+        id=RULE.id,
+        severity=_severity(still),
+        title=f"No progress for {at_least}{still.lull.quiet_s:.0f} s: {reason}",
+        evidence=(_who(still), *_utilization(still), *_ruled_out(evidence)),
+        fix=fix,
+    )
+
+
+def _some_processes(still: Standstill) -> Finding:
+    reason, fix = _ADVICE[still.cause]
+    severity = _severity(still)
+    if still.cause == "peers":
+        reason, severity = "it waits for its GPU or a peer", "info"
+        fix = "That is usual while one rank evaluates or prepares data. If it lasts, see what the working one does."
+    return Finding(
+        id=RULE.id,
+        severity=severity,
+        title=f"Process {still.processes[0].pid} has made no progress for {still.lull.quiet_s:.0f} s: {reason}",
+        evidence=(_who(still), "Another process still makes calls, so the totals and utilisation hide this"),
+        fix=fix,
+    )
+
+
+def _who(still: Standstill) -> str:
     first, *others = still.processes
     alike = f"; {units.counted(len(others), 'other process waits', 'other processes wait')} too" if others else ""
     if still.waiting_for_them:
         alike += f"; {units.counted(still.waiting_for_them, 'other process is', 'other processes are')} in a sync"
-    at_least = "" if any(process.activity.called for process in evidence.summary.processes) else "at least "
-    yield Finding(
-        id=RULE.id,
-        severity=_severity(still),
-        title=f"No progress for {at_least}{still.lull.quiet_s:.0f} s: {reason}",
-        evidence=(whereabouts(first) + alike, *_utilization(still), *_ruled_out(evidence)),
-        fix=fix,
-    )
+    return whereabouts(first) + alike
 
 
 def _severity(still: Standstill) -> Severity:

@@ -56,4 +56,4 @@ def _finding(title: str, where: str, process: ProcessSummary) -> Finding:
     return Finding(id=RULE.id, severity="info", title=title, evidence=(where, *listening), fix=_FIX)
 
 
-RULE = Rule("under-loaded", Kind.RISK, check, supersedes=("input-starved", "launch-bound", "sync-bound"))
+RULE = Rule("under-loaded", Kind.RISK, check, supersedes=("input-starved", "launch-bound", "sync-bound"), excuses=True)

@@ -43,12 +43,17 @@ def wait_for_user(_: Gpu) -> None:
     code.interact("", lambda _: sys.stdin.readline())
 
 
+def sleep(_: Gpu) -> None:
+    time.sleep(HOUR_US / 1e6)
+
+
 ACTIONS = {
     "peer": wait_for_peer,
     "loader": wait_for_loader,
     "checkpoint": write_weights,
     "compile": build_extension,
     "prompt": wait_for_user,
+    "sleep": sleep,
 }
 
 

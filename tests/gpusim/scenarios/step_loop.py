@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import mmap
+import socket
 import time
 
 from sim.gpu import Gpu
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--dispatch-us", type=float, default=0, help="the framework's time before each launch")
     parser.add_argument("--read-every", type=int, default=0, help="also read a value after this many kernels")
     parser.add_argument("--prefetch", action="store_true", help="load while the GPU works on the step before")
+    parser.add_argument("--listen", action="store_true", help="on a port, as for a dashboard")
     options = parser.parse_args(arguments)
 
     gpu = Gpu()
@@ -47,6 +49,8 @@ def main(arguments: list[str]) -> None:
         gpu.download(loss, inputs, 4)
         gpu.synchronize()
 
+    if options.listen:
+        socket.create_server(("127.0.0.1", 0)).detach()
     print("ready", flush=True)
     while True:
         if options.load_ms and not options.prefetch:
