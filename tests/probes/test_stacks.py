@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -131,3 +131,24 @@ def test_a_py_spy_that_hangs_floods_or_babbles_is_ended_and_reported(tmp_path, s
         parse(spy.dump(os.getpid()), 1, 1)
 
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
+
+
+def test_a_py_spy_that_cannot_be_killed_gets_no_company(tmp_path, monkeypatch):
+    spy = Spy(stand_in(tmp_path, 'test "$5" = 1 && exec /bin/sleep 600'), 0.1)
+    stuck = []
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess.Popen, "kill", lambda child: stuck.append(child))
+        try:
+            for words in ("no answer", "stuck in the kernel"):
+                with pytest.raises(SpyError, match=words):
+                    spy.dump(1)
+            with suppress(SpyError):
+                spy.dump(2)
+        finally:
+            for child in stuck:
+                child.terminate()
+                child.wait()
+
+    assert [child.args[-1] for child in stuck] == ["1", "2"]
+    with pytest.raises(SpyError, match="no answer"):
+        spy.dump(1)

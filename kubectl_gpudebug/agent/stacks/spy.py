@@ -55,12 +55,17 @@ class Spy:
         self._program = program
         self._time_limit_s = time_limit_s
         self._cancelled = False
+        self._runs: dict[int, subprocess.Popen[bytes]] = {}  # by the PID that each reads
 
     def cancel(self) -> None:
         """Ends the run in progress. Safe in any thread."""
         self._cancelled = True
 
     def dump(self, pid: int) -> Dump:
+        self._runs = {read: child for read, child in self._runs.items() if child.poll() is None}
+        if pid in self._runs:  # more would pile up behind it, in the pod's memory and process limits
+            self.cpu_s = 0.0
+            raise SpyError("py-spy is stuck in the kernel, waiting for its memory or its files")
         start_ns, cpu_before_s = time.monotonic_ns(), _children_cpu_s()
         try:
             with contextlib.ExitStack() as cleanup:
@@ -68,7 +73,7 @@ class Spy:
                 # Without --nonblocking py-spy stops the target with ptrace.
                 command = [self._program, "dump", "--nonblocking", "--json", "--pid", str(pid)]
                 with its_output, its_log:
-                    child = subprocess.Popen(
+                    child = self._runs[pid] = subprocess.Popen(
                         command,
                         stdin=subprocess.DEVNULL,
                         stdout=its_output.fileno(),
