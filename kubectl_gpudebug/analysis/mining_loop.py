@@ -1,10 +1,11 @@
 """Whether a process has the shape of a search: a few kernels at full load, with almost nothing going in or out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.mining_names import names_numerical_work
 from kubectl_gpudebug.analysis.provenance import origin_of
-from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
+from kubectl_gpudebug.analysis.summary import KernelSummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tables import operation_rate
 
 LEAST_WATCHED_S = 2.0
@@ -63,16 +64,32 @@ def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
     waits = waiting_pct >= LEAST_WAITING_PCT and (utilization_pct is None or utilization_pct >= LEAST_UTILIZATION_PCT)
     if not waits and not ((utilization_pct or 0) >= LEAST_SOLE_UTILIZATION_PCT and _alone(process, summary)):
         return None
-    origin = origin_of(process)
-    numerical = (
-        "ipykernel" in (process.command or "")
-        or bool(origin.numerical_libraries)
-        or any(names_numerical_work(kernel.name) for kernel in usual)
-    )
-    program = origin.executable or (process.command or "").partition(" ")[0]
+    program = origin_of(process).executable or (process.command or "").partition(" ")[0]
     in_python = program.rpartition("/")[2].startswith("python")
     scalar = in_python and not input_bytes_per_s and 0 < (result_bytes or 0) <= SCALAR_BYTES
+    numerical = _numerical(process, usual)
     return Loop(launches_per_s, utilization_pct, waiting_pct, input_bytes_per_s, result_bytes, numerical, scalar)
+
+
+def computes_on_nothing(process: ProcessSummary) -> bool:
+    """What is left of the shape in a miner that throttles itself or replays graphs. Too weak to be a sign."""
+    calls = process.calls or ()
+    launches = sum(call.count for call in calls if call.operation in ("launch", "graph"))
+    crossing = (copy for copy in process.copies or () if copy.direction != "DtoD")
+    return (
+        launches >= LEAST_LAUNCHES
+        and not operation_rate(calls, "collective")
+        and sum(copy.bytes_per_s or 0 for copy in crossing) <= MOST_BYTES_PER_S
+        and not _numerical(process, process.kernels or ())
+    )
+
+
+def _numerical(process: ProcessSummary, kernels: Iterable[KernelSummary]) -> bool:
+    return (
+        "ipykernel" in (process.command or "")
+        or bool(origin_of(process).numerical_libraries)
+        or any(names_numerical_work(kernel.name) for kernel in kernels)
+    )
 
 
 def _utilization_pct(process: ProcessSummary, summary: Summary) -> float | None:

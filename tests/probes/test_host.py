@@ -49,6 +49,9 @@ print("ready", flush=True)
 input()
 listener = socket.create_server(("127.0.0.1", 0))
 peers = [socket.create_connection(("127.0.0.1", int(sys.argv[2]))) for _ in range(2)]
+with tempfile.NamedTemporaryFile(dir=sys.argv[3], prefix="libcublas_", suffix=".so.12") as file:
+    file.truncate(4096)
+    library = mmap.mmap(file.fileno(), 4096)
 with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="nccl-") as file:
     file.truncate(4096)
     shared = mmap.mmap(file.fileno(), 4096)
@@ -97,5 +100,5 @@ def test_the_agent_tells_what_a_process_spends_and_whom_it_talks_to():
     assert origin.parents[0] == Path("/proc/self/comm").read_text().strip(), "outside the target, only the name"
     assert 0 < origin.age_s < 300
     assert (origin.connections, origin.listening_ports) == ((Connection("127.0.0.1", port, 2),), (told["port"],))
-    assert origin.transports == ("shared-memory",)
+    assert (origin.transports, origin.numerical_libraries) == (("shared-memory",), ("cublas",))
     assert len(trace.all(Origin)) <= 4, "it is sent again only when it changes"

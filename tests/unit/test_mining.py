@@ -171,6 +171,14 @@ def test_numerical_libraries_are_known_by_their_files_and_not_their_folders():
     assert numerical_libraries(maps.encode()) == ("cublas", "torch")
 
 
+@pytest.mark.parametrize("disguise", [{"utilization": 30.0, "wait_ms": 12}, {"graphs": 10, "launches": 0}], ids=str)
+def test_a_miner_that_throttles_itself_or_replays_graphs_is_caught_by_its_pool(disguise):
+    (finding,) = loop(**disguise, extra=[POOL])
+    assert (finding.severity, finding.title.endswith("by its network peer")) == ("warning", True)
+    assert not loop(**disguise, extra=[replace(POOL, numerical_libraries=("torch",))])
+    assert not loop(**disguise, extra=[POOL], result_bytes=1 << 20)
+
+
 def test_a_command_line_and_a_connection_are_one_sign():
     (finding,) = loop(command="./job -o stratum+ssl://pool.example:3333", utilization=5.0, extra=[POOL])
     assert finding.severity == "warning"

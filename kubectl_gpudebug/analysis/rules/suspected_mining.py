@@ -6,7 +6,7 @@ from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.approval import approver
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.mining_loop import Loop, search_loop
+from kubectl_gpudebug.analysis.mining_loop import Loop, computes_on_nothing, search_loop
 from kubectl_gpudebug.analysis.mining_names import names_mining
 from kubectl_gpudebug.analysis.mining_pools import calls_the_internet, miner_command, pool_connection, pool_flow
 from kubectl_gpudebug.analysis.provenance import clipped, listed, process_label, provenance
@@ -32,7 +32,7 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     command = miner_command(process, evidence.sightings)
     connection = pool_connection(process)
     behaves = loop and (named or command or _unexplained(loop, process, evidence.baseline))
-    if not (named or command or behaves or (loop and connection)):
+    if not (named or command or behaves or (connection and (loop or computes_on_nothing(process)))):
         return None
 
     signs = {}
