@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.comparison_causes import LEAST_SHARE_PCT, Difference, find_causes, gpu_excess_pct
-from kubectl_gpudebug.analysis.comparison_gap import LEAST_BUSY_GAP_PCT, STOPPED, Gap, can_be_measured, find_gap
+from kubectl_gpudebug.analysis.comparison_gap import LEAST_BUSY_GAP_PCT, Gap, can_be_measured, find_gap
 from kubectl_gpudebug.analysis.comparison_setup import SetupDifference, setup_differences
-from kubectl_gpudebug.analysis.comparison_side import Side, side_of
+from kubectl_gpudebug.analysis.comparison_side import STOPPED, Side, side_of
 from kubectl_gpudebug.analysis.diagnosis import shortfall
 from kubectl_gpudebug.analysis.summary import Summary
 
@@ -53,7 +53,7 @@ def compare_summaries(name_a: str, summary_a: Summary, name_b: str, summary_b: S
     if not can_be_measured(a, b):
         headline = "They run different kernels, and how busy their GPUs were is unknown"
         return replace(blank, headline=headline, notes=findings)
-    headline = "Neither makes progress" if a.has(*STOPPED) else "Neither is behind the other in this window"
+    headline = "Neither makes progress" if a.stopped else "Neither is behind the other in this window"
     if a.busy_pct is not None and b.busy_pct is not None and abs(a.busy_pct - b.busy_pct) >= LEAST_BUSY_GAP_PCT:
         busier = a if a.busy_pct > b.busy_pct else b
         findings = (f"They make the same progress, but the GPU of {busier.name} is busier over it", *findings)

@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.comparison_gap import STOPPED, Gap
-from kubectl_gpudebug.analysis.comparison_side import Side
+from kubectl_gpudebug.analysis.comparison_gap import Gap
+from kubectl_gpudebug.analysis.comparison_side import STOPPED, Side
 from kubectl_gpudebug.analysis.summary import Finding
 
 LEAST_SHARE_PCT = 3.0
@@ -53,7 +53,7 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
 
 def find_causes(gap: Gap) -> tuple[Difference, ...]:
     """The largest first."""
-    if stopped := _first_finding(gap.slower, STOPPED):
+    if gap.slower.stopped and (stopped := _first_finding(gap.slower, STOPPED)):
         return (_from_finding(gap, stopped, gap.lost_pct),)
     causes: dict[str, Difference] = {}
     for cause in _by_part(gap):

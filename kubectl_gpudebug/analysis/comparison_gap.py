@@ -7,7 +7,6 @@ from kubectl_gpudebug.analysis.comparison_side import Side, do_the_same_work
 
 LEAST_BUSY_GAP_PCT = 5.0  # points: the time split is no more exact than this
 LEAST_RATE_GAP = 0.1  # two traces of one job differ by less
-STOPPED = ("hung", "idle")
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class Gap:
 
 def find_gap(one: Side, other: Side) -> Gap | None:
     same_work = do_the_same_work(one, other)
-    if one.has(*STOPPED) or other.has(*STOPPED):
-        stopped, going = (one, other) if one.has(*STOPPED) else (other, one)
-        return None if going.has(*STOPPED) else Gap(stopped, going, 0.0, same_work)
+    if one.stopped or other.stopped:
+        stopped, going = (one, other) if one.stopped else (other, one)
+        return None if going.stopped else Gap(stopped, going, 0.0, same_work)
 
     def gap_in(first: float | None, second: float | None, least: float) -> Gap | None:
         if first is None or second is None or first == second or abs(first - second) < least:

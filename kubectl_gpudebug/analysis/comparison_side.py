@@ -5,11 +5,14 @@ from statistics import median
 
 import msgspec
 
+from kubectl_gpudebug.analysis.left_behind import stuck_beside_work
 from kubectl_gpudebug.analysis.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.analysis.tenants import others_load_pct
 from kubectl_gpudebug.records.totals import Direction
 from kubectl_gpudebug.records.trace import Operation
+
+STOPPED = ("hung", "idle")
 
 _SAME_MIX = 0.9  # the part of two traces' launches that must be of the same kernels
 _UNNAMED = "(unnamed)"
@@ -61,6 +64,11 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         estimated = summary.time.gpu_busy_pct is not None
         others = [others_load_pct(gpu, summary) for gpu in summary.gpus if not estimated or gpu.time == summary.time]
         return max(0, self.device_busy_pct - sum(others) / max(1, len(others)))
+
+    @property
+    def stopped(self) -> bool:
+        """As a whole."""
+        return self.has(*STOPPED) and not stuck_beside_work(self.summary)
 
     def has(self, *finding_ids: str) -> bool:
         return any(finding.id in finding_ids for finding in self.summary.findings)

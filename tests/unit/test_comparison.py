@@ -4,6 +4,7 @@ from io import StringIO
 import pytest
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.activity import Activity
 from kubectl_gpudebug.analysis.comparison import compare_summaries
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary
@@ -192,3 +193,11 @@ def test_a_neighbours_load_is_not_counted_as_a_pods_own_but_explains_its_gap():
 
     assert (comparison.a.busy_pct, comparison.b.busy_pct) == (48, 96)
     assert causes(comparison) == [("shared-gpu", 52)]
+
+
+def test_a_pod_with_one_stuck_process_has_not_stopped_as_a_whole():
+    pod = job((96, 2, 2), 10, "hung")
+    [working] = pod.processes
+    stuck = replace(working, id=2, calls=(), pace=None, activity=Activity(quiet_s=10, waiting_in="cuCtxSynchronize"))
+
+    assert compared(replace(pod, processes=(working, stuck)), job((96, 2, 2), 10)).slower is None

@@ -143,6 +143,20 @@ def test_a_process_may_rest_while_another_works(stack, facts):
     assert not findings(trace(stack, beside=True, busy=90, **facts))
 
 
+@pytest.mark.parametrize(
+    ("workers_gpus", "others_bytes", "stuck"),
+    [(("GPU-1",), 0, True), (("GPU-0",), 0, False), (None, 0, False), (("GPU-1",), 8 << 30, False)],
+    ids=["its own GPU", "the working process's GPU", "perhaps that", "a neighbour's load"],
+)
+def test_a_busy_gpu_that_nobody_feeds_shows_a_wait_from_before_the_attach(workers_gpus, others_bytes, stuck):
+    evidence = trace("own code", beside=True, busy=100)
+    quiet, worker = evidence.summary.processes
+    gpu = replace(evidence.summary.gpus[0], others_memory_bytes=others_bytes)
+    summary = replace(evidence.summary, processes=(quiet, replace(worker, gpu_uuids=workers_gpus)), gpus=(gpu,))
+
+    assert [finding.id for finding in findings(Evidence(summary, evidence.timeline))] == ["hung"] * stuck
+
+
 def test_the_rank_that_the_others_wait_for_is_named():
     [finding] = findings(trace("barrier", "loader", "barrier", busy=100))
 
