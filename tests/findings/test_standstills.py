@@ -1,10 +1,14 @@
 """Jobs that give the GPU no work, each in its own way. Every one is a near miss for the others' findings."""
 
+import shlex
+
 import pytest
 
+from kubectl_gpudebug.analysis.fold import summarize
 from tests.findings.scenario import diagnose_scenario, found, warnings
 from tests.gpusim.node import install_driver
 from tests.gpusim.workload import Program, scenario_command
+from tests.probes.tracing import Trace
 
 OURS = {"hung", "idle", "under-loaded"}
 
@@ -74,3 +78,22 @@ def test_a_job_that_sleeps_beside_a_busy_tenant_does_not_wait_for_the_gpu(tmp_pa
 
     assert set(found(summary)) == {"idle", "shared-gpu"}
     assert "asleep" in only(summary).title
+
+
+def test_a_process_stuck_since_before_the_attach_is_found_beside_one_that_trains(tmp_path):
+    state = install_driver(tmp_path / "driver", gpus=2)
+    stuck, working = shlex.join(scenario_command("pausing", "peer")), shlex.join(scenario_command("training"))
+    script = f"{{ GPUSIM_GPUS=1 setpriv --pdeathsig KILL {stuck} & }} > >(read -r; touch {tmp_path}/stuck)"
+    script += f"; until [ -e {tmp_path}/stuck ]; do sleep 0.1; done; GPUSIM_GPUS=0 exec {working}"
+    with (
+        Program(["bash", "-c", script], state) as job,
+        Trace(job.pid, max_overhead_pct=5.0, trust_nvml=True) as trace,
+    ):
+        trace.wait(lambda: "hung" in found(trace.summary), "the finding")
+    summary = summarize(trace.records)
+
+    finding = only(summary)
+    assert (summary.verdict, finding.severity) == ("problem", "warning")
+    assert "GPU work that does not end" in finding.title
+    assert not finding.title.startswith(f"Process {job.pid} ")
+    assert "still makes calls" in finding.evidence[1]
