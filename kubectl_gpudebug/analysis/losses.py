@@ -90,12 +90,20 @@ class Feeder:
         """Outside lockstep, dropping the syncs gains no more than the time that the host spends in them."""
         starved_pct, launches = self.pace.starved_pct or 0, self._launches_per_sync
         if launches <= LOCKSTEP_LAUNCHES:
-            return max(0.0, (self.pace.time.between_calls_pct or 0) - self.copy_pct)
+            return max(0.0, (self.pace.time.between_calls_pct or 0) - (self.pace.copying_pct or 0))
         return min(starved_pct, self.waiting_pct) if launches <= MOST_LAUNCHES_PER_SYNC else 0.0
 
     @property
     def copy_pct(self) -> float:
-        return self.pace.copying_pct or 0
+        """A thread that waits for a CPU returns late from its syncs, which looks like a slow link."""
+        estimate_pct = self.pace.copying_pct or 0
+        threads = self.process.host.threads if self.process.host else ()
+        callers = {thread.tid for thread in self.pace.threads}
+        late_pct = max((thread.run_queue_pct or 0 for thread in threads if thread.tid in callers), default=0)
+        usual_ns = sum(
+            copy_time_ns(copy) * (copy.per_s or 0) / copy.count for copy in self.process.copies or () if copy.count
+        )
+        return round(max(estimate_pct - late_pct, min(estimate_pct, usual_ns / 1e7)), 1)
 
     @property
     def pageable_pct(self) -> float:

@@ -3,8 +3,8 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.rules import input_starved, sync_bound
+from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost, ThreadState
+from kubectl_gpudebug.analysis.rules import input_starved, sync_bound, transfer_bound
 from kubectl_gpudebug.analysis.stacks import Site, Sites
 from kubectl_gpudebug.records.stacks import Frame
 from tests.unit.queued_job import GRAPH, PEER, UPLOAD, Job, records, training
@@ -127,6 +127,7 @@ def finding_with(rule, job, **process):
     [
         ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), "the CPU", "pin_memory=True). This container may use 8 CPUs"),
         ({"cpus": 16, **READS}, (0.3, 4, 3.9), "the CPU", "Add workers: DataLoader(num_workers=8"),
+        ({"cpus": 2}, (1.0, 0, 0), "the CPU", "num_workers=2"),
         ({"cpus": 4}, (0.3, 4, 3.6), "4 worker processes", "already fill the CPUs"),
         (READS, (0.3, 4, 0.4), "the disk: the container read 90.0 MiB/s", "local SSD"),
         (RECEIVES, (0.3, 4, 0.4), "the network", "Cache the data"),
@@ -144,6 +145,27 @@ def test_the_fix_fits_what_holds_the_loader_up(host, own, evidence, fix):
     (finding,) = input_starved.check(Evidence(replace(summary, host=HostSummary(**host), processes=(process,))))
     assert evidence in " ".join(finding.evidence)
     assert fix in finding.fix
+
+
+@pytest.mark.parametrize(
+    ("step", "run_queue_pct", "blamed"),
+    [
+        (training(upload_mb=200, speed=4), 1, True),
+        (training(upload_mb=200, speed=4), 40, False),
+        (training(upload_mb=1000), 40, True),
+    ],
+    ids=["a slow link", "a crowded node", "large copies on a crowded node"],
+)
+def test_waiting_for_a_cpu_is_not_taken_for_a_slow_link(step, run_queue_pct, blamed):
+    summary = summarize(records(Job(step)))
+    [process] = summary.processes
+    tid = process.pace.threads[0].tid
+    thread = ThreadState(
+        tid=tid, name="", cpu_pct=5, run_queue_pct=run_queue_pct, usual_state="sleeping", usual_wait_channel=None
+    )
+    crowded = replace(summary, processes=(replace(process, host=ProcessHost(threads=(thread,))),))
+
+    assert bool(list(transfer_bound.check(Evidence(crowded)))) is blamed
 
 
 def test_the_evidence_names_the_python_line():
