@@ -208,4 +208,5 @@ def _bounded(origin: Origin) -> Origin:
         and tuple(replace(each, address=each.address[:_MAX_TEXT]) for each in origin.connections[:_MAX_LISTED]),
         listening_ports=origin.listening_ports and origin.listening_ports[:_MAX_LISTED],
         transports=tuple(name[:_MAX_TEXT] for name in origin.transports[:_MAX_LISTED]),
+        numerical_libraries=tuple(name[:_MAX_TEXT] for name in origin.numerical_libraries[:_MAX_LISTED]),
     )
