@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
-PYTEST_ARGS ?= --numprocesses 4
+PYTEST_ARGS ?= --numprocesses 4 --dist worksteal
 
 export CLUSTER_DIR CLUSTER_PORT
 ifeq ($(shell uname -s),Linux)
