@@ -22,6 +22,7 @@ from kubectl_gpudebug.errors import GpuDebugError
 T = TypeVar("T")
 Query = Mapping[str, str | Sequence[str]]
 
+_CLIENT = "kubectl-gpu-debug"
 _READ_TIMEOUT_S = 10.0
 _ADMISSION_TIMEOUT_S = 35.0  # a webhook may take 30 s
 _WARNING = re.compile(r'299 \S+ "(.*)"')
@@ -53,6 +54,11 @@ class _WatchEvent(msgspec.Struct):
     object: msgspec.Raw
 
 
+class _Body(msgspec.Struct, frozen=True):
+    media_type: str
+    content: object
+
+
 class Answer(msgspec.Struct, Generic[T], frozen=True):
     body: T
     warnings: tuple[str, ...]
@@ -76,11 +82,30 @@ class Api:
             return response.read(limit_bytes)
 
     def patch(self, path: str, change: object, kind: type[T], *, dry_run: bool = False) -> Answer[T]:
-        query = {"dryRun": "All"} if dry_run else {}
-        with self._request("PATCH", path, query, _ADMISSION_TIMEOUT_S, msgspec.json.encode(change)) as response:
-            found = map(_WARNING.match, response.headers.get_all("Warning", []))
-            warnings = tuple(re.sub(r"\\(.)", r"\1", match[1]) for match in found if match)
-            return Answer(msgspec.json.decode(response.read(), type=kind), warnings)
+        return self._write("PATCH", path, _Body("application/strategic-merge-patch+json", change), kind, dry_run)
+
+    def create(self, collection_path: str, new: object, kind: type[T], *, dry_run: bool = False) -> Answer[T]:
+        return self._write("POST", collection_path, _Body("application/json", new), kind, dry_run)
+
+    def apply(self, path: str, wanted: object, kind: type[T], *, dry_run: bool = False) -> Answer[T]:
+        """Server-side apply: creates the object or updates it, taking over fields that others have set."""
+        body = _Body("application/apply-patch+yaml", wanted)
+        return self._write("PATCH", path, body, kind, dry_run, {"fieldManager": _CLIENT, "force": "true"})
+
+    def delete(self, path: str, *, dry_run: bool = False, foreground: bool = False, grace_s: int | None = None) -> bool:
+        """Deletes the object and what it owns; False if it was not there. With `foreground`, the owner goes last."""
+        choices = {
+            "propagationPolicy": "Foreground" if foreground else "Background",
+            "gracePeriodSeconds": grace_s,
+            "dryRun": ["All"] if dry_run else [],  # the server ignores the query of a DELETE that has a body
+        }
+        try:
+            self._write("DELETE", path, _Body("application/json", choices), msgspec.Raw, dry_run)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
 
     def watch(self, path: str, kind: type[T], query: Query, duration_s: int) -> Iterator[T]:
         """Each new state of the objects, until the time is up or one of them is deleted."""
@@ -112,9 +137,18 @@ class Api:
         with self._explaining_faults():
             return self._authenticated(upgrade)
 
+    def _write(
+        self, method: str, path: str, body: _Body, kind: type[T], dry_run: bool, query: Query | None = None
+    ) -> Answer[T]:
+        query = {**(query or {}), **({"dryRun": "All"} if dry_run else {})}
+        with self._request(method, path, query, _ADMISSION_TIMEOUT_S, body) as response:
+            found = map(_WARNING.match, response.headers.get_all("Warning", []))
+            warnings = tuple(re.sub(r"\\(.)", r"\1", match[1]) for match in found if match)
+            return Answer(msgspec.json.decode(response.read(), type=kind), warnings)
+
     @contextlib.contextmanager
     def _request(
-        self, method: str, path: str, query: Query, timeout_s: float, patch: bytes | None = None
+        self, method: str, path: str, query: Query, timeout_s: float, body: _Body | None = None
     ) -> Iterator[http.client.HTTPResponse]:
         def send(credentials: Credentials) -> http.client.HTTPResponse:
             connection = http.client.HTTPConnection(self._server.netloc)
@@ -123,10 +157,12 @@ class Api:
             connection.putrequest(method, self._url(path, query))
             for name, value in self._headers(credentials):
                 connection.putheader(name, value)
-            if patch is not None:
-                connection.putheader("Content-Type", "application/strategic-merge-patch+json")
-                connection.putheader("Content-Length", str(len(patch)))
-            connection.endheaders(patch)
+            payload = None
+            if body:
+                payload = msgspec.json.encode(body.content)
+                connection.putheader("Content-Type", body.media_type)
+                connection.putheader("Content-Length", str(len(payload)))
+            connection.endheaders(payload)
             response = cleanup.enter_context(connection.getresponse())
             if response.status >= 300:
                 raise ApiError(response.status, response.read())
@@ -158,7 +194,7 @@ class Api:
     def _headers(self, credentials: Credentials) -> list[tuple[str, str]]:
         user = self.context.user
         headers = [
-            ("User-Agent", f"kubectl-gpu-debug/{__version__}"),
+            ("User-Agent", f"{_CLIENT}/{__version__}"),
             ("Accept", "application/json, */*"),
             ("Authorization", credentials.authorization),
             ("Impersonate-User", user.as_user),
