@@ -62,7 +62,7 @@ def test_a_leap_in_the_workloads_memory_costs_the_agent_and_never_the_workload(n
         assert any(line.startswith("Tracing") for line in plugin.stderr)
         # A stopped agent cannot leave in time, however the two are scheduled.
         debugger = pod.get()["spec"]["ephemeralContainers"][0]["name"]
-        (agent,) = (
+        agent = next(  # the oldest: a child looks the same until its exec
             pid for pid in pod.pids(debugger) if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(b".agent\0")
         )
         os.kill(agent, signal.SIGSTOP)
