@@ -12,6 +12,7 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner, read_proc
 from kubectl_gpudebug.agent.guard.budget import Guard
 from kubectl_gpudebug.agent.host.own_cost import OwnCost
 from kubectl_gpudebug.agent.host.sampler import HostSampler
+from kubectl_gpudebug.agent.nvml.holders import Holders
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes import policy
 from kubectl_gpudebug.agent.probes.functions import APIS
@@ -34,8 +35,9 @@ class Run:
     def __init__(self, request: TraceRequest, guard: Guard, client: ClientLink) -> None:
         self._request, self._guard, self._client = request, guard, client
         self._scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
-        self._gpus = GpuWatcher(request, client.send)
-        self._stacks = StackWatcher(client.send) if request.stacks else None
+        self._holders = Holders(client.send) if request.nvml_only else None
+        self._gpus = GpuWatcher(request, self._holders.relay if self._holders else client.send)
+        self._stacks = StackWatcher(client.send) if request.stacks and not request.nvml_only else None
         self._own_cost = OwnCost(request.inside_pod)
         self._host: HostSampler | None = None
         self._processes: list[ProcessStatus] = []
@@ -64,14 +66,17 @@ class Run:
         processes = self._scanner.scan()
         if not processes:
             raise self._no_target()
-        self._host = HostSampler(
-            processes,
-            container=not self._request.pid,
-            host_network=self._request.host_network,
-            pod_throttling=self._guard.throttling_before,
-        )
+        if not self._request.nvml_only:
+            self._host = HostSampler(
+                processes,
+                container=not self._request.pid,
+                host_network=self._request.host_network,
+                pod_throttling=self._guard.throttling_before,
+            )
         rig = None
-        if why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
+        if self._request.nvml_only:
+            self._client.send(BlindSpot("no-probes", "CUDA calls: only NVML is read, as was asked."))
+        elif why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
             self._client.send(BlindSpot("no-probes", why_not))
         else:
             rig = build_rig(self._request, processes)
@@ -79,7 +84,8 @@ class Run:
         self._interval_start_ns = time.monotonic_ns()
         self._follow(self._scanner.scan())
         self._guard.settle()
-        self._host.start(self._processes, self._active, time.monotonic_ns())
+        if self._host:
+            self._host.start(self._processes, self._active, time.monotonic_ns())
         self._own_cost.take_ns()
         self._cpu_ns = time.process_time_ns()
         self._client.send(
@@ -135,6 +141,8 @@ class Run:
 
     def _follow(self, processes: list[ProcessStatus]) -> bool:
         self._processes = processes
+        if self._holders:
+            self._holders.follow(processes)
         if self._tracer:
             self._tracer.follow(processes)
             if self._stacks:

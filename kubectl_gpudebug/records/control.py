@@ -30,6 +30,7 @@ class TraceRequest(Record, frozen=True):
     max_overhead_pct: float = 5.0
     stacks: bool = True
     host_network: bool = False  # from the pod's spec
+    nvml_only: bool = False  # no probes, no stacks and no host signals
 
 
 class Heartbeat(Record, frozen=True):

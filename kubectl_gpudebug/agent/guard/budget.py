@@ -19,6 +19,8 @@ from kubectl_gpudebug.records.trace import BlindSpot
 
 AGENT_BYTES = 96 * MIB
 """What one agent holds at its peak that cannot be reclaimed: BCC's compiler, the BPF maps and the NVML child."""
+NVML_AGENT_BYTES = 48 * MIB
+"""The same for one that reads NVML alone."""
 SLACK_BYTES = 160 * MIB
 """Allowed on top where there is room, for libraries' pages and for targets with many processes."""
 
@@ -116,7 +118,8 @@ def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgrou
     throttling_before = above[0].cpu_throttling() if above else None
     quota_cores = min(filter(None, (cgroup.cpu_quota_cores() for cgroup in above)), default=None)
 
-    memory_watch = _guard_memory(find_cgroup("memory", proc / "self", root), widen, proc, objections)
+    own_bytes = NVML_AGENT_BYTES if request.nvml_only else AGENT_BYTES
+    memory_watch = _guard_memory(find_cgroup("memory", proc / "self", root), widen, proc, objections, own_bytes)
     cpu_cap = _guard_cpu(cpu, quota_cores, proc, objections)
     return Guard(memory_watch, cpu_cap, throttling_before, tuple(objections.overridden))
 
@@ -135,7 +138,7 @@ class _Objections:
 
 
 def _guard_memory(
-    cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: Path, objections: _Objections
+    cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: Path, objections: _Objections, own_bytes: int
 ) -> _MemoryWatch:
     own = None
     try:
@@ -143,6 +146,7 @@ def _guard_memory(
     except CannotCapError as error:
         objections.add("memory-cap", f"the agent cannot cap its own memory: {error}", _AT_YOUR_RISK)
     agents = own.agents if own else 1
+    agents_bytes = own_bytes + (agents - 1) * AGENT_BYTES
 
     try:
         if cgroup is None:
@@ -150,7 +154,7 @@ def _guard_memory(
         gauge = HeadroomGauge(widen(cgroup), proc / "meminfo")
         headroom = gauge.read()
         held_bytes = cgroup.memory_used_bytes() if own else 0
-        if not headroom.exact and headroom.free_bytes + held_bytes < agents * AGENT_BYTES + _reserve_bytes(headroom):
+        if not headroom.exact and headroom.free_bytes + held_bytes < agents_bytes + _reserve_bytes(headroom):
             raise HeadroomUnknownError(str(headroom))
     except (HeadroomUnknownError, OSError) as error:
         objections.add("memory-unknown", f"the pod's memory headroom is unknown: {error}", _AT_YOUR_RISK)
@@ -158,7 +162,7 @@ def _guard_memory(
         headroom = gauge.read()
 
     kept_bytes = leave_at_bytes = _reserve_bytes(headroom)
-    needed_bytes = max(0, agents * AGENT_BYTES - held_bytes)
+    needed_bytes = max(0, agents_bytes - held_bytes)
     if headroom.free_bytes < needed_bytes + kept_bytes:
         objections.add(
             "memory-headroom",
@@ -171,7 +175,7 @@ def _guard_memory(
     if own:
         room_bytes = held_bytes + max(MIB, headroom.free_bytes - kept_bytes)
         try:
-            own.cap_memory(min(agents * (AGENT_BYTES + SLACK_BYTES), room_bytes))
+            own.cap_memory(min(agents_bytes + agents * SLACK_BYTES, room_bytes))
         except CannotCapError as error:
             objections.add("memory-cap", f"the agent cannot cap its own memory: {error}", _AT_YOUR_RISK)
     return _MemoryWatch(gauge, cgroup if own else None, leave_at_bytes)
