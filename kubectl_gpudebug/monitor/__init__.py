@@ -1,0 +1,1 @@
+"""The always-on DaemonSet: its manifests, metrics, dashboard and alerts."""
