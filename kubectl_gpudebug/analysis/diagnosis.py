@@ -8,6 +8,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
+from kubectl_gpudebug.analysis.counters import with_counters
 from kubectl_gpudebug.analysis.evidence import Evidence, Rule
 from kubectl_gpudebug.analysis.summary import Finding, Summary, Verdict
 
@@ -24,7 +25,7 @@ def all_rules() -> dict[str, Rule]:
 
 
 def diagnose(evidence: Evidence) -> Summary:
-    return conclude(evidence.summary, check(evidence))
+    return conclude(evidence.summary, list(with_counters(check(evidence), evidence.summary.dcgm)))
 
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:

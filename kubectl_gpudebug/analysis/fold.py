@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.calls import Call, Calls
+from kubectl_gpudebug.analysis.counters import screened
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
@@ -17,6 +18,7 @@ from kubectl_gpudebug.analysis.tables import tabulate
 from kubectl_gpudebug.analysis.tally import ProcessTally
 from kubectl_gpudebug.analysis.timeline import Timeline
 from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample, Origin
@@ -52,6 +54,7 @@ class Fold:
         self.timeline = Timeline()
         self._pace, self._host, self._stacks = Pace(), Host(), Stacks()
         self._history: PodHistory | None = None
+        self._counters: HardwareCounters | None = None
         self._baseline: Baseline | None = None
         self._sightings: Sightings | None = None
         self._watched_ns = 0
@@ -81,6 +84,8 @@ class Fold:
                 self._stacks.add(record)
             case PodHistory():
                 self._history = record
+            case HardwareCounters():
+                self._counters = screened(record)
             case Baseline():
                 self._baseline = record
             case Sightings():
@@ -141,6 +146,7 @@ class Fold:
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
             history=self._history,
+            dcgm=self._counters,
             sightings=self._sightings,
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(

@@ -9,6 +9,7 @@ from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.pace import ProcessPace
 from kubectl_gpudebug.analysis.pace import TimeSplit as TimeSplit
 from kubectl_gpudebug.analysis.stacks import Sites
+from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory
 from kubectl_gpudebug.records.security import Sightings
 from kubectl_gpudebug.records.totals import Direction
@@ -175,6 +176,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     processes: tuple[ProcessSummary, ...]
     host: HostSummary | None = None
     history: PodHistory | None = None
+    dcgm: HardwareCounters | None = None
     sightings: Sightings | None = None
     blind_spots: tuple[str, ...]
     tracer: TracerSummary

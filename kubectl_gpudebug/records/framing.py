@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from kubectl_gpudebug.records import control, events, gpu, host, pod, security, stacks, totals, trace
+from kubectl_gpudebug.records import control, counters, events, gpu, host, pod, security, stacks, totals, trace
 from kubectl_gpudebug.records.base import Record
 
 AnyRecord = (
@@ -31,6 +31,7 @@ AnyRecord = (
     | host.Origin
     | stacks.StackSamples
     | pod.PodHistory
+    | counters.HardwareCounters
     | security.Baseline
     | security.Sightings
 )

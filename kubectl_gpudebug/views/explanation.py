@@ -13,7 +13,7 @@ from kubectl_gpudebug.views import overview, wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.page import Section, entry, print_page, titled
-from kubectl_gpudebug.views.surroundings import history_lines, host_lines
+from kubectl_gpudebug.views.surroundings import counter_lines, history_lines, host_lines
 
 _TOP_THREADS = 4
 _TOP_SITES = 3
@@ -33,6 +33,7 @@ def _sections(summary: Summary, width: int) -> Iterator[Section]:
         yield titled("PYTHON", _python(summary, width))
         yield titled("HOST", host_lines(summary.host, width))
         yield titled("GPU", _gpu(summary, width))
+    yield titled("DCGM", counter_lines(summary.dcgm, width), "the exporter's last sample; GPUs by the node's numbers")
     yield titled("HISTORY", history_lines(summary.history, width))
     yield overview.blind_spot_lines(summary, width)
 

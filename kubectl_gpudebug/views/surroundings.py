@@ -1,11 +1,12 @@
-"""What lies round the GPU: the host's side, and the pod's past."""
+"""What lies round the GPU: the host's side, DCGM's counters, and the pod's past."""
 
 from collections.abc import Iterator
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis import counters, units
 from kubectl_gpudebug.analysis.host import HostSummary
+from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory
 from kubectl_gpudebug.views.page import entry
 
@@ -37,6 +38,15 @@ def _cpu(host: HostSummary) -> str:
     if host.throttled_pct and host.throttled_before_pct is not None:
         throttled += f" ({units.percent(host.throttled_before_pct)} before the trace)"
     return f"{used} of a limit of {host.cpu_limit_cores:g}, {throttled}"
+
+
+def counter_lines(dcgm: HardwareCounters | None, width: int) -> Iterator[Text]:
+    for gpu in dcgm.gpus if dcgm else ():
+        label = "GPU" if gpu.index is None else f"GPU {gpu.index}"
+        readings = ", ".join([*counters.activity(gpu), *counters.link(gpu)]) or "no profiling counters are exported"
+        yield from entry(label, readings + (" (shared with other pods)" if gpu.shared else ""), width)
+        if faults := counters.faults(gpu):
+            yield from entry("", ", ".join(faults), width, "yellow")
 
 
 def history_lines(history: PodHistory | None, width: int) -> Iterator[Text]:
