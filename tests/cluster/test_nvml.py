@@ -40,6 +40,9 @@ def test_a_pod_is_shown_its_own_gpus_used_or_not(namespace):
     assert shown_uuids(summary) == given_uuids(pod)
     assert max(gpu["memory_used_bytes"] or 0 for gpu in summary["gpus"]) >= 42 << 30
 
+    explained = namespace.plugin("explain", pod.name, "--duration", "3s", "-o", "json", check=True)
+    assert "unused-gpu" in [finding["id"] for finding in json.loads(explained.stdout)["findings"]]
+
 
 def test_a_privileged_pod_is_shown_only_the_gpu_that_it_uses(namespace):
     pod = namespace.start_pod(securityContext={"privileged": True})
