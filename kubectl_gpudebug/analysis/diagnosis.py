@@ -25,11 +25,12 @@ def all_rules() -> dict[str, Rule]:
 
 
 def diagnose(evidence: Evidence) -> Summary:
-    return conclude(evidence.summary, list(with_counters(check(evidence), evidence.summary.dcgm)))
+    return conclude(evidence.summary, check(evidence))
 
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:
-    return [finding for rule in all_rules().values() if wanted(rule) for finding in rule.check(evidence)]
+    found = (finding for rule in all_rules().values() if wanted(rule) for finding in rule.check(evidence))
+    return list(with_counters(found, evidence.summary.dcgm))
 
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
