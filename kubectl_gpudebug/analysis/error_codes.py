@@ -49,9 +49,13 @@ _XIDS: dict[int, tuple[XidClass, str]] = {
 
 
 def classify(error: ErrorSummary) -> ErrorClass:
-    if error.api.startswith("nccl"):
-        return "benign" if error.code == _NCCL_IN_PROGRESS else "nccl"
-    return _CLASS_OF_CODE.get(error.code, "other")
+    return classify_code(error.api, error.code)
+
+
+def classify_code(api: str, code: int) -> ErrorClass:
+    if api.startswith("nccl"):
+        return "benign" if code == _NCCL_IN_PROGRESS else "nccl"
+    return _CLASS_OF_CODE.get(code, "other")
 
 
 def classify_text(text: str) -> ErrorClass:

@@ -168,7 +168,7 @@ class Fold:
         span_ns = watched_ns = 0
         for interval in intervals:
             span_ns += _length_ns(interval)
-            watched_ns += _watched_ns(interval)
+            watched_ns += watched_part_ns(interval)
             for totals in interval.processes:
                 if totals.process not in tallies:
                     tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
@@ -189,7 +189,7 @@ class Fold:
         if self.start is None:
             return
         self.duration_ns += _length_ns(interval)
-        self._watched_ns += _watched_ns(interval)
+        self._watched_ns += watched_part_ns(interval)
         self._dropped_events += max(0, interval.dropped_events)
         self._overhead_pct.add(plausible(interval.overhead_pct), _length_ns(interval))
         self._pace.add(interval)
@@ -234,7 +234,7 @@ def _length_ns(interval: Interval) -> int:
     return max(0, interval.end_ns - interval.start_ns)
 
 
-def _watched_ns(interval: Interval) -> int:
+def watched_part_ns(interval: Interval) -> int:
     """The time that rates are over. It leaves out the part of an interval before its processes were found."""
     spans_ns = (max(0, totals.present_ns, totals.traced_ns) for totals in interval.processes)
     return max(spans_ns, default=_length_ns(interval))

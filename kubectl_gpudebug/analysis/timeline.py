@@ -125,3 +125,16 @@ class Timeline:
                 first.merge(second)
             self._closed = self._closed[::2]
             self._intervals_per_span *= 2
+
+
+class SlidingTimeline(Timeline):
+    """Spans of one length, of which the oldest are forgotten."""
+
+    def __init__(self, span_ns: int, most_spans: int) -> None:
+        super().__init__()
+        self._span_ns, self._most_spans = span_ns, most_spans
+
+    def _close(self) -> None:
+        if self._open.duration_ns >= self._span_ns:
+            self._closed = [*self._closed, self._open][-self._most_spans :]
+            self._open = Span()

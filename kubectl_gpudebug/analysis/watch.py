@@ -49,25 +49,33 @@ class Watch:
         self._doubts = 0
 
     def add(self, record: Record) -> list[Change]:
-        self.fold.add(record)
-        self._recent.add(record)
-        if not isinstance(record, Interval) or self.fold.duration_ns - self._judged_at_ns < _JUDGE_EVERY_NS:
+        self._fold_in(record)
+        if not isinstance(record, Interval) or not self._is_due(record):
             return []
-        self._judged_at_ns = self.fold.duration_ns
-        latest = self._judge()
+        latest = conclude(*self._examine())
         changes = list(self._settle(latest.findings))
         self.standing = self._stand(latest)
         return changes
 
-    def _judge(self) -> Summary:
+    def _fold_in(self, record: Record) -> None:
+        self.fold.add(record)
+        self._recent.add(record)
+
+    def _is_due(self, interval: Interval) -> bool:
+        if self.fold.duration_ns - self._judged_at_ns < _JUDGE_EVERY_NS:
+            return False
+        self._judged_at_ns = self.fold.duration_ns
+        return True
+
+    def _examine(self) -> tuple[Summary, list[Finding]]:
         whole = self.fold.evidence()
         if self._recent.fold is self.fold:
-            return conclude(whole.summary, check(whole))
+            return whole.summary, check(whole)
         recent = self._recent.fold.evidence()
         lasting = check(whole, lambda rule: not _is_of_the_moment(rule))
         known = {finding.id for finding in lasting}
         lately = check(recent, lambda rule: rule.kind is Kind.FAULT or _is_of_the_moment(rule))
-        return conclude(recent.summary, lasting + [finding for finding in lately if finding.id not in known])
+        return recent.summary, lasting + [finding for finding in lately if finding.id not in known]
 
     def _settle(self, findings: tuple[Finding, ...]) -> Iterator[Change]:
         found: defaultdict[str, list[Finding]] = defaultdict(list)

@@ -9,7 +9,8 @@ from typing import Literal
 PREFIX = "gpu_debug_"
 PORT = 9410
 RECENT_S = 10  # what "recent" means in the gauges
-LATENCY_BUCKETS_S = (4e-6, 1.6e-5, 6.4e-5, 2.56e-4, 0.001, 0.004, 0.016, 0.064, 0.256, 1.0, 4.0)
+# From 4 µs to 4 s, at edges that the probes' own buckets have too.
+LATENCY_BUCKETS_S = tuple(2**power / 1e9 for power in range(12, 33, 2))
 SECURITY_FINDINGS = frozenset({"suspected-mining", "unapproved-kernel", "d2h-spike"})
 
 CONTAINER = ("namespace", "pod", "container")
@@ -49,16 +50,17 @@ PROCESSES = _gauge("cuda_processes", CONTAINER, "Live processes that map a CUDA 
 PROCESS_INFO = _gauge("process_info", (*CONTAINER, "pid", "program"), "1 for a process that maps a CUDA library.")
 PROCESS_GPU_MEMORY = _gauge("process_gpu_memory_bytes", (*GPU, "pid"), "GPU memory that a process holds.")
 
-# Calls. `operation` is a records.trace.Operation, and `direction` a records.totals.Direction.
+# Calls. `operation` is a records.trace.Operation, `direction` a records.totals.Direction, and `kind` an
+# analysis.error_codes.ErrorClass: "benign" is an answer such as "not ready", which an alert should leave out.
 CALLS = _counter("cuda_calls_total", (*CONTAINER, "operation", "api"), "CUDA calls observed, failed ones included.")
-ERRORS = _counter("cuda_errors_total", (*CONTAINER, "api", "error"), "Failed CUDA calls observed, by error name.")
+ERRORS = _counter("cuda_errors_total", (*CONTAINER, "api", "error", "kind"), "Failed CUDA calls observed.")
 CALL_DURATION = _declare(
     "histogram", "cuda_call_duration_seconds", (*CONTAINER, "operation"), "Host time of observed calls, not GPU time."
 )
 COPIES = _counter("copies_total", (*CONTAINER, "direction"), "Memory copies observed.")
 COPY_BYTES = _counter("copy_bytes_total", (*CONTAINER, "direction"), "Bytes of the observed copies that succeeded.")
 ESTIMATED_CALLS = _counter("estimated_cuda_calls_total", (*CONTAINER, "operation"), "CUDA calls, scaled by coverage.")
-ESTIMATED_ERRORS = _counter("estimated_cuda_errors_total", CONTAINER, "Failed CUDA calls, scaled by coverage.")
+ESTIMATED_ERRORS = _counter("estimated_cuda_errors_total", CONTAINER, "Errors not benign, scaled by coverage.")
 ESTIMATED_COPY_BYTES = _counter(
     "estimated_copy_bytes_total", (*CONTAINER, "direction"), "Bytes copied, scaled by coverage."
 )
@@ -66,7 +68,7 @@ ESTIMATED_COPY_BYTES = _counter(
 # Recent rates, for a reader that has a single scrape
 LAUNCH_RATE = _gauge("estimated_launches_per_second", CONTAINER, "Recent rate of kernel and graph launches.")
 COPY_RATE = _gauge("estimated_copy_bytes_per_second", (*CONTAINER, "direction"), "Recent rate of copying.")
-ERROR_RATE = _gauge("estimated_cuda_errors_per_second", CONTAINER, "Recent rate of failed CUDA calls.")
+ERROR_RATE = _gauge("estimated_cuda_errors_per_second", CONTAINER, "Recent rate of errors that are not benign.")
 
 # Diagnosis. `state` is gpu_busy, host_stall or between_calls; `severity` is info, warning or critical;
 # `category` is fault, slowdown, risk or security; `verdict` is healthy, problem or inconclusive.
