@@ -42,5 +42,9 @@ def choose_container(pod: Pod, wanted: str | None) -> Container:
     return candidates[0]
 
 
+def is_gpu_resource(name: str) -> bool:
+    return _GPU_RESOURCE.fullmatch(name) is not None
+
+
 def _has_gpu_resource(container: Container) -> bool:
-    return any(_GPU_RESOURCE.fullmatch(name) and amount != "0" for name, amount in container.resources.limits.items())
+    return any(is_gpu_resource(name) and amount != "0" for name, amount in container.resources.limits.items())

@@ -13,6 +13,7 @@ from kubectl_gpudebug.commands.compare import compare
 from kubectl_gpudebug.commands.demo import demo
 from kubectl_gpudebug.commands.explain import explain
 from kubectl_gpudebug.commands.export import export
+from kubectl_gpudebug.commands.monitor import monitor
 from kubectl_gpudebug.commands.replay import replay
 from kubectl_gpudebug.errors import GpuDebugError
 
@@ -27,6 +28,7 @@ app = typer.Typer(
 )
 for verb in (explain, attach, compare, replay, export, demo):
     app.command()(verb)
+app.add_typer(monitor)
 
 
 def _print_version(wanted: bool) -> None:
