@@ -89,7 +89,9 @@ class Scanner:
     @classmethod
     def for_container(cls, container_id: str) -> "Scanner":
         # Every runtime puts the ID in the cgroup's name. Visibility is no guide: see shareProcessNamespace and hostPID.
-        return cls(lambda pid, _: container_id.encode() in read_proc(pid, "cgroup"))
+        # CRI-O's monitor, which runs on the node, has the ID in its cgroup's name too.
+        named = re.compile(b"(?<!conmon-)" + re.escape(container_id.encode()))
+        return cls(lambda pid, _: bool(named.search(read_proc(pid, "cgroup"))))
 
     @classmethod
     def for_tree(cls, root_pid: int) -> "Scanner":
