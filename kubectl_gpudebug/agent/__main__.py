@@ -45,7 +45,8 @@ def _trace(request: TraceRequest, client: ClientLink) -> TraceEnd:
     guard = engage(request)
     for spot in guard.blind_spots:
         client.send(spot)
-    guard.volunteer()
+    if request.inside_pod:
+        guard.volunteer()
     # Only now: until the guard is up, each megabyte that we import could be the one that gets the workload killed.
     from kubectl_gpudebug.agent.run import Run
 

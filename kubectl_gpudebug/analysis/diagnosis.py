@@ -16,6 +16,8 @@ LEAST_DURATION_S = 2.0
 LEAST_TRACED_S = 0.3
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
+_ABOUT_A_SUSPECT = ("suspected-mining", "unapproved-kernel", "d2h-spike")
+_FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from outside it, add --via node."
 
 
 @cache

@@ -3,21 +3,22 @@
 import secrets
 
 from kubectl_gpudebug.cluster.api import Answer, Api
-from kubectl_gpudebug.cluster.objects import EphemeralContainer, Pod, SecurityContext
+from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Pod, SecurityContext
 
 AGENT_COMMAND = ("gpu-debug", "agent")
-_WAIT_COMMAND = ("gpu-debug", "wait")
+WAIT_COMMAND = ("gpu-debug", "wait")
 NAME_PREFIX = "gpu-debug-"
+# It would inherit the pod's user, and then have no capabilities although privileged.
+PRIVILEGED_ROOT = SecurityContext(privileged=True, run_as_user=0, run_as_group=0, run_as_non_root=False)
 
 
 def new_debug_container(image: str, target: str) -> EphemeralContainer:
     return EphemeralContainer(
         name=NAME_PREFIX + secrets.token_hex(3),
         image=image,
-        command=_WAIT_COMMAND,
+        command=WAIT_COMMAND,
         target_container_name=target,
-        # It would inherit the pod's user, and then have no capabilities although privileged.
-        security_context=SecurityContext(privileged=True, run_as_user=0, run_as_group=0, run_as_non_root=False),
+        security_context=PRIVILEGED_ROOT,
         termination_message_policy="FallbackToLogsOnError",
     )
 
@@ -27,7 +28,7 @@ def find_reusable(pod: Pod, image: str, target: str) -> EphemeralContainer | Non
     for container in pod.spec.ephemeral_containers:
         if (
             container.name.startswith(NAME_PREFIX)
-            and (container.image, container.command, container.target_container_name) == (image, _WAIT_COMMAND, target)
+            and (container.image, container.command, container.target_container_name) == (image, WAIT_COMMAND, target)
             and is_privileged_root(container)
             and not pod.status_of(container.name).state.terminated
         ):
@@ -35,7 +36,7 @@ def find_reusable(pod: Pod, image: str, target: str) -> EphemeralContainer | Non
     return None
 
 
-def is_privileged_root(container: EphemeralContainer) -> bool:
+def is_privileged_root(container: Container | EphemeralContainer) -> bool:
     context = container.security_context
     return bool(context.privileged) and context.run_as_user == 0 and not context.run_as_non_root
 

@@ -37,19 +37,20 @@ class VolumeMount(Object, frozen=True):
     mount_path: str
 
 
+class SecurityContext(Object, frozen=True):
+    privileged: bool | None = None
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    run_as_non_root: bool | None = None
+
+
 class Container(Object, frozen=True):
     name: str
     image: str = ""
     resources: Resources = Resources()
     volume_mounts: tuple[VolumeMount, ...] = ()
     restart_policy: str = ""
-
-
-class SecurityContext(Object, frozen=True):
-    privileged: bool | None = None
-    run_as_user: int | None = None
-    run_as_group: int | None = None
-    run_as_non_root: bool | None = None
+    security_context: SecurityContext = SecurityContext()
 
 
 class EphemeralContainer(Object, frozen=True):
@@ -61,6 +62,10 @@ class EphemeralContainer(Object, frozen=True):
     termination_message_policy: str = ""
 
 
+class SecretName(Object, frozen=True):
+    name: str = ""
+
+
 class PodSpec(Object, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -68,9 +73,11 @@ class PodSpec(Object, frozen=True):
     resources: Resources = Resources()
     node_name: str = ""
     service_account_name: str = ""
+    image_pull_secrets: tuple[SecretName, ...] = ()
     runtime_class_name: str = ""
     host_users: bool = True
     host_network: bool = False
+    host_pid: bool = msgspec.field(default=False, name="hostPID")
     os: Named | None = None
 
 

@@ -1,6 +1,7 @@
 """A trace of one container: preflight, injection, and a session with the agent."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -10,7 +11,7 @@ from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, find_reusable, inject, new_debug_container
 from kubectl_gpudebug.cluster.exec_stream import open_exec
-from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.objects import Container, Pod
 from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running
 from kubectl_gpudebug.cluster.preflight import Plan, explain_denial, preflight
 from kubectl_gpudebug.cluster.targets import describe_target
@@ -18,6 +19,8 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.client import Session
+
+UNCHANGED = "The pod was not changed."
 
 _STATUS_LAG_S = 6.0  # how long the kubelet is given to report a container's exit
 
@@ -28,6 +31,20 @@ class Progress(Protocol):
     def warn(self, text: str) -> None: ...
 
     def waiting(self, text: str) -> contextlib.AbstractContextManager[None]: ...
+
+
+def aimed_at(request: TraceRequest, pod: Pod, target: Container) -> TraceRequest:
+    return replace(
+        request,
+        container_id=pod.status_of(target.name).container_id.rpartition("://")[2],
+        host_network=pod.spec.host_network,
+        volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
+    )
+
+
+def explain_exit(api: Api, pod: Pod, target: Container, end: TraceEnd) -> TraceEnd:
+    how = await_exit(api, pod, target.name, _STATUS_LAG_S)
+    return replace(end, reason="target-exited", detail=how) if how else end
 
 
 class PodTrace:
@@ -48,6 +65,11 @@ class PodTrace:
         for warning in preflight(self._api, self.plan):
             self._progress.warn(warning)
 
+    def preview(self) -> tuple[str, object]:
+        """What would be done, in words, and the object that it would be done with."""
+        action = "reused in" if self.plan.reuses else "added to"
+        return f'This ephemeral container would be {action} pod "{self.plan.pod.name}"', self.plan.debugger
+
     @contextlib.contextmanager
     def open(self, meanwhile: Callable[[], object] = lambda: None) -> Iterator[Session]:
         """Yields once the probes are live. `meanwhile` is called while the node starts the container."""
@@ -62,7 +84,7 @@ class PodTrace:
     def remains(self) -> str:
         """What the trace has left in the pod, in plain words."""
         if not self.changed_pod:
-            return "The pod was not changed."
+            return UNCHANGED
         return (
             f'The debug container "{self.plan.debugger.name}" exits by itself about a minute after its last use. '
             "Kubernetes keeps its entry in the pod's spec and status until the pod is deleted."
@@ -102,20 +124,10 @@ class PodTrace:
         if not pod.status_of(debugger.name).state.running:
             with self._progress.waiting(f'Waiting for node "{pod.spec.node_name}" to pull and start {debugger.image}'):
                 pod = await_running(self._api, pod, debugger.name, debugger.image)
-        request = replace(
-            self._request,
-            container_id=pod.status_of(target.name).container_id.rpartition("://")[2],
-            inside_pod=True,
-            host_network=pod.spec.host_network,
-            volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
-        )
-        described = describe_target(pod, target)
-
-        def explain_end(end: TraceEnd) -> TraceEnd:
-            # The agent lives in the target's PID namespace, so it dies with the target and cannot say so.
-            how = await_exit(self._api, pod, target.name, _STATUS_LAG_S)
-            return TraceEnd("target-exited", how) if how else end
-
+        request = replace(aimed_at(self._request, pod, target), inside_pod=True)
+        described = replace(describe_target(pod, target), via="pod")
+        # The agent lives in the target's PID namespace, so it dies with the target and cannot say so.
+        explain_end = functools.partial(explain_exit, self._api, pod, target)
         with contextlib.ExitStack() as cleanup:
             with self._progress.waiting("Loading probes"):
                 channel = open_exec(self._api, pod, debugger.name, AGENT_COMMAND)

@@ -18,10 +18,8 @@ _PULL_ADVICE = (
     "imagePullSecrets. The node keeps retrying; should the container start, it exits by itself."
 )
 _WRONG_IMAGE = "Check that --image names the gpu-debug image, built for this node's architecture."
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _START_FAILURES = {
-    "ErrImagePull": _PULL_ADVICE,
-    "ImagePullBackOff": _PULL_ADVICE,
-    "RegistryUnavailable": _PULL_ADVICE,
     "SignatureValidationFailed": "Sign the image as the node's policy requires.",
     "ErrImageNeverPull": "Load the image onto the node: a policy stops this pod from pulling it.",
     "InvalidImageName": "Give --image as REGISTRY/NAME:TAG.",
@@ -64,26 +62,32 @@ def await_running(api: Api, pod: Pod, container: str, image: str) -> Pod:
             raise GpuDebugError(
                 f'pod "{pod.name}" ended while the debug container was starting', "Trace a pod that is running."
             )
-        state = current.status_of(container).state
-        if state.running:
+        if has_started(current, container, image, _PULL_ADVICE):
             return current
-        if ended := state.terminated:
-            raise GpuDebugError(
-                f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip(),
-                _WRONG_IMAGE,
-                reason="debugger-exited",
-            )
-        if state.waiting and state.waiting.reason in _START_FAILURES:
-            raise GpuDebugError(
-                f'node "{pod.spec.node_name}" cannot start image "{image}" '
-                f"({state.waiting.reason}): {state.waiting.message}",
-                _START_FAILURES[state.waiting.reason],
-                reason="image",
-            )
     raise GpuDebugError(
         f"the debug container did not start within {START_LIMIT_S // 60} minutes",
         f"See why with: kubectl describe pod {pod.kubectl_name}",
     )
+
+
+def has_started(pod: Pod, container: str, image: str, pull_advice: str) -> bool:
+    """Raises if the container will not start."""
+    state = pod.status_of(container).state
+    if ended := state.terminated:
+        raise GpuDebugError(
+            f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip(),
+            _WRONG_IMAGE,
+            reason="debugger-exited",
+        )
+    next_steps = dict.fromkeys(_PULL_FAILURES, pull_advice) | _START_FAILURES
+    if state.waiting and state.waiting.reason in next_steps:
+        raise GpuDebugError(
+            f'node "{pod.spec.node_name}" cannot start image "{image}" '
+            f"({state.waiting.reason}): {state.waiting.message}",
+            next_steps[state.waiting.reason],
+            reason="image",
+        )
+    return state.running is not None
 
 
 def await_exit(api: Api, pod: Pod, container: str, limit_s: float) -> str | None:

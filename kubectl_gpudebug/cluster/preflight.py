@@ -82,16 +82,21 @@ def check_running(_: Api, plan: Plan) -> Sequence[str]:
     return ()
 
 
-def check_kind_of_pod(_: Api, plan: Plan) -> Sequence[str]:
+def check_kind_of_pod(api: Api, plan: Plan) -> Sequence[str]:
     pod = plan.pod
     if "kubernetes.io/config.mirror" in pod.metadata.annotations:
-        raise GpuDebugError(f'"{pod.name}" is a static pod, which cannot have ephemeral containers', _FROM_THE_NODE)
+        cause = f'"{pod.name}" is a static pod, which cannot have ephemeral containers'
+    elif not pod.spec.host_users:
+        cause = f'pod "{pod.name}" has its own user namespace (hostUsers: false), where BPF cannot load'
+    else:
+        return check_workload(api, plan)
+    raise GpuDebugError(cause, _FROM_THE_NODE, reason="pod-kind")
+
+
+def check_workload(_: Api, plan: Plan) -> Sequence[str]:
+    pod = plan.pod
     if pod.spec.os and pod.spec.os.name != "linux":
         raise GpuDebugError(f'pod "{pod.name}" runs on {pod.spec.os.name}, and probes need Linux', "Name a Linux pod.")
-    if not pod.spec.host_users:
-        raise GpuDebugError(
-            f'pod "{pod.name}" has its own user namespace (hostUsers: false), where BPF cannot load', _FROM_THE_NODE
-        )
     return () if plan.target in gpu_containers(pod) else [f'container "{plan.target.name}" does not ask for a GPU']
 
 
@@ -174,12 +179,8 @@ def preflight(api: Api, plan: Plan) -> list[str]:
 
 def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
     namespace = pod.metadata.namespace
-    if level := re.search(r'violates PodSecurity "(\w+)', error.message):
-        return GpuDebugError(
-            f'namespace "{namespace}" enforces Pod Security "{level[1]}", which forbids privileged containers',
-            f"Ask a cluster administrator for an exemption. {_FROM_THE_NODE}",
-            reason="admission",
-        )
+    if refusal := explain_pod_security(error, namespace, "Ask a cluster administrator for an exemption."):
+        return refusal
     if _is_policy_denial(error):
         return GpuDebugError(
             f"a cluster policy refuses the debug container: {error.message}",
@@ -197,6 +198,13 @@ def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
             reason="rights",
         )
     return error
+
+
+def explain_pod_security(error: ApiError, namespace: str, next_step: str) -> GpuDebugError | None:
+    if level := re.search(r'violates PodSecurity "(\w+)', error.message):
+        cause = f'namespace "{namespace}" enforces Pod Security "{level[1]}", which forbids privileged containers'
+        return GpuDebugError(cause, next_step, reason="admission")
+    return None
 
 
 def _is_policy_denial(error: ApiError) -> bool:

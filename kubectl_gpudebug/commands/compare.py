@@ -7,6 +7,7 @@ import typer
 
 from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.explain import DEFAULT_DURATION_S
+from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
 
 class Format(StrEnum):
@@ -19,25 +20,18 @@ Second = Annotated[str, typer.Argument(metavar="B", show_default=False, help="An
 Output = Annotated[Format, typer.Option("--output", "-o", help="json includes both summaries.")]
 
 
+@with_groups
 def compare(
     a: First,
     b: Second,
+    *,
     container: options.Container = None,
     image: options.Image = None,
     duration_s: options.Duration = None,
     output: Output = Format.text,
-    stacks: options.Stacks = True,
-    layer: options.LayerChoice = options.Layer.driver,
-    max_overhead_pct: options.MaxOverhead = 5.0,
-    force: options.Force = False,
-    trust_nvml: options.TrustNvml = False,
-    allow_single_step: options.AllowSingleStep = False,
-    attach_method: options.Method = options.AttachMethod.auto,
-    namespace: options.Namespace = None,
-    context: options.Context = None,
-    kubeconfig: options.Kubeconfig = None,
-    as_user: options.AsUser = None,
-    as_groups: options.AsGroups = None,
+    route: Route,
+    probes: Probes,
+    access: Access,
     debug: options.Debug = False,
 ) -> None:
     """Say why one pod or recording is slower than another.
@@ -53,39 +47,28 @@ def compare(
     from pathlib import Path
 
     from kubectl_gpudebug.analysis.comparison import compare_summaries
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
     from kubectl_gpudebug.commands.progress import say
     from kubectl_gpudebug.commands.together import summarize_together
     from kubectl_gpudebug.commands.tracing import PodChoice, find_pod, recording_named
     from kubectl_gpudebug.errors import GpuDebugError
-    from kubectl_gpudebug.records.control import TraceRequest
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
 
-    cluster = ClusterFlags(namespace, context, kubeconfig, as_user, tuple(as_groups or ()))
+    cluster = access.cluster()
 
     def resolve(argument: str) -> tuple[str, Path | PodChoice]:
         if path := recording_named(argument):
             return argument, path
-        pod = find_pod(PodChoice(argument, container, image, cluster)).pod.name
-        return pod, PodChoice(f"pod/{pod}", container, image, cluster)
+        pod = find_pod(PodChoice(argument, container, image, cluster, route)).pod.name
+        return pod, PodChoice(f"pod/{pod}", container, image, cluster, route)
 
     (a, subject_a), (b, subject_b) = resolve(a), resolve(b)
     subjects = [subject_a, subject_b]
     if subject_a == subject_b:
         raise typer.BadParameter(f"A and B are both {a}; name two pods or recordings")
-    if duration_s and not any(isinstance(subject, PodChoice) for subject in subjects):
-        raise typer.BadParameter("A and B are recordings, so they take no --duration")
-    request = TraceRequest(
-        duration_s=duration_s or DEFAULT_DURATION_S,
-        force=force,
-        trust_nvml=trust_nvml,
-        allow_single_step=allow_single_step,
-        attach_method=attach_method.value,
-        layer=layer.value,
-        max_overhead_pct=max_overhead_pct,
-        stacks=stacks,
-    )
+    if (duration_s or route.from_node) and not any(isinstance(subject, PodChoice) for subject in subjects):
+        raise typer.BadParameter("A and B are recordings, so they take no --duration or --via")
+    request = probes.request(duration_s or DEFAULT_DURATION_S)
     first, second = summarize_together(subjects, request)
     comparison = compare_summaries(a, first.summary, b, second.summary)
     if output is Format.json:

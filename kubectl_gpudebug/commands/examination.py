@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.history import read_history
+from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Container, Pod
-from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
+from kubectl_gpudebug.cluster.pod_trace import UNCHANGED, Progress
 from kubectl_gpudebug.cluster.targets import describe_target
-from kubectl_gpudebug.commands.tracing import FoundPod, in_words
+from kubectl_gpudebug.commands.tracing import FoundPod, Trace, in_words
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
@@ -55,7 +56,7 @@ class Examination:
         self._progress = progress
         self._container: Container | None = None
         self._history: PodHistory | None = None
-        self._trace: PodTrace | None = None
+        self._trace: Trace | None = None
 
     @contextlib.contextmanager
     def open(self, meanwhile: Callable[[], object] = lambda: None) -> Iterator[RecordSource]:
@@ -68,13 +69,15 @@ class Examination:
                 self._trace = found.plan(self._request, self._progress)
                 session = cleanup.enter_context(self._trace.open(meanwhile))
             except GpuDebugError as error:
-                source = self.give_up(error)
+                source = self.give_up(found.advise(error))
             else:
                 source = _WithHistory(session, self._history, self._read_again)
             yield source
 
     def give_up(self, refusal: GpuDebugError) -> RecordSource:
         self.refusal = self.refusal or refusal
+        if isinstance(self._trace, NodeTrace):  # its thread may still be waiting for the node when the command exits
+            self._trace.withdraw()
         history = [self._history] if self._history else []
         end = TraceEnd("not-traced", self.refusal.cause)
         return _Untraced((describe_target(self.found.pod, self._container), *history, end))
@@ -88,7 +91,7 @@ class Examination:
         return self._trace is not None and self._trace.changed_pod
 
     def remains(self) -> str:
-        return self._trace.remains() if self._trace else "The pod was not changed."
+        return self._trace.remains() if self._trace else UNCHANGED
 
     def _read_again(self) -> PodHistory | None:
         assert self._container

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
 DEFAULT_DURATION_S = 15.0
 
@@ -22,8 +23,10 @@ AllPods = Annotated[bool, typer.Option("--all-pods", help="Trace all pods of TYP
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before changing a job's pods.")]
 
 
+@with_groups
 def explain(
     target: Subject = None,
+    *,
     selector: Selector = None,
     all_pods: AllPods = False,
     yes: Yes = False,
@@ -40,18 +43,9 @@ def explain(
     tetragon: options.Tetragon = None,
     hubble: options.Hubble = None,
     pid: options.Pid = None,
-    stacks: options.Stacks = True,
-    layer: options.LayerChoice = options.Layer.driver,
-    max_overhead_pct: options.MaxOverhead = 5.0,
-    force: options.Force = False,
-    trust_nvml: options.TrustNvml = False,
-    allow_single_step: options.AllowSingleStep = False,
-    attach_method: options.Method = options.AttachMethod.auto,
-    namespace: options.Namespace = None,
-    context: options.Context = None,
-    kubeconfig: options.Kubeconfig = None,
-    as_user: options.AsUser = None,
-    as_groups: options.AsGroups = None,
+    route: Route,
+    probes: Probes,
+    access: Access,
     debug: options.Debug = False,
 ) -> None:
     """Say why a pod or a whole job is slow, and how to fix it.
@@ -66,39 +60,28 @@ def explain(
       kubectl gpu-debug explain job/llama --all-pods
       kubectl gpu-debug explain -l app=trainer --yes -o json --fail-on warning
     """
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
     from kubectl_gpudebug.commands.explain_one import Delivery, explain_live, explain_recording
     from kubectl_gpudebug.commands.job_folder import is_job_folder
     from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets
     from kubectl_gpudebug.commands.security_files import SecurityFiles
     from kubectl_gpudebug.commands.tracing import choose_subject, recording_named
-    from kubectl_gpudebug.records.control import TraceRequest
 
     if [target, selector, pid].count(None) != 2:
         raise typer.BadParameter("give one of a TARGET, a FILE, -l SELECTOR or --pid")
     if all_pods and pid:
         raise typer.BadParameter("--all-pods needs a TYPE/NAME, such as job/NAME")
     path = recording_named(target) if target and not all_pods else None
-    if path and (record or dry_run or duration_s):
-        raise typer.BadParameter(f"{path} is a recording, so it takes no --record, --dry-run or --duration")
+    if path and (record or dry_run or duration_s or route.from_node):
+        raise typer.BadParameter(f"{path} is a recording, so it takes no --record, --dry-run, --duration or --via")
 
-    cluster = ClusterFlags(namespace, context, kubeconfig, as_user, tuple(as_groups or ()))
-    request = TraceRequest(
-        duration_s=duration_s or DEFAULT_DURATION_S,
-        force=force,
-        trust_nvml=trust_nvml,
-        allow_single_step=allow_single_step,
-        attach_method=attach_method.value,
-        layer=layer.value,
-        max_overhead_pct=max_overhead_pct,
-        stacks=stacks,
-    )
+    cluster = access.cluster()
+    request = probes.request(duration_s or DEFAULT_DURATION_S)
     security = SecurityFiles(baseline, save_baseline, tetragon, hubble, overwrite=overwrite)
     delivery = Delivery(output, security, record, overwrite)
     if selector is not None or all_pods:
         from kubectl_gpudebug.commands.explain_job import JobChoice, check_job, explain_job
 
-        job = JobChoice(target, selector, container, image, cluster)
+        job = JobChoice(target, selector, container, image, cluster, route)
         if dry_run:
             check_job(job, request)
             return
@@ -112,9 +95,9 @@ def explain(
     elif dry_run:
         from kubectl_gpudebug.commands.dry_run import print_dry_run
 
-        print_dry_run(choose_subject(target, pid, container, image, cluster), request, output)
+        print_dry_run(choose_subject(target, pid, container, image, cluster, route), request, output)
         return
     else:
-        summary = explain_live(choose_subject(target, pid, container, image, cluster), request, delivery)
+        summary = explain_live(choose_subject(target, pid, container, image, cluster, route), request, delivery)
     if fail_on and meets(fail_on, summary.verdict, (finding.severity for finding in summary.findings)):
         raise typer.Exit(THRESHOLD_MET)

@@ -22,6 +22,7 @@ from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.targets import POD
 from kubectl_gpudebug.commands import job_folder
 from kubectl_gpudebug.commands.explain_one import Delivery
+from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.commands.progress import SharedProgress, confirm, say
 from kubectl_gpudebug.commands.recording import open_recording, recording_to
@@ -44,12 +45,13 @@ class JobChoice:
     container: str | None
     image: str | None
     cluster: ClusterFlags
+    route: Route
 
 
 def explain_job(choice: JobChoice, request: TraceRequest, delivery: Delivery, *, yes: bool) -> Summary:
     roster, pods = _find(choice)
     if running := sum(member.state == "running" for member in roster.members if choice.image):
-        _ask(f"Add a privileged debug container to {units.counted(running, 'pod')}", yes=yes)
+        _ask(units.counted(running, "pod"), choice.route, yes=yes)
     with contextlib.ExitStack() as cleanup:
         recorders = _record(delivery.record, roster, delivery.overwrite, cleanup) if delivery.record else []
         wraps = [_chained(delivery.security.added_to, recorder) for recorder in recorders]
@@ -75,7 +77,7 @@ def check_job(choice: JobChoice, request: TraceRequest) -> None:
         try:
             found.plan(request, progress).check()
         except GpuDebugError as error:
-            return error
+            return found.advise(error)
         return None
 
     with ThreadPoolExecutor(STARTS_AT_ONCE) as pool:
@@ -95,19 +97,25 @@ def _find(choice: JobChoice) -> tuple[Roster, list[FoundPod]]:
     api = Api(load_context(choice.cluster))
     roster, pods = find_job(api, wanted)
     say("\n".join(roster_lines(roster)))
-    return roster, [FoundPod(api, pod, choice.container, choice.image) for pod in pods]
+    return roster, [FoundPod(api, pod, choice.container, choice.image, choice.route) for pod in pods]
 
 
-def _ask(change: str, *, yes: bool) -> None:
+def _ask(pods: str, route: Route, *, yes: bool) -> None:
     if yes:
         return
+    if route.from_node:
+        effect, question = "starts privileged pods", f"Start a privileged pod beside each of {pods}?"
+        note = "The job's pods are not changed, and the agents' pods are deleted afterwards."
+    else:
+        effect, question = "changes its pods", f"Add a privileged debug container to {pods}?"
+        note = "Nothing restarts, but a debug container's entry stays in its pod's spec."
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         raise GpuDebugError(
-            "tracing a job changes its pods, and there is no terminal to confirm that on",
+            f"tracing a job {effect}, and there is no terminal to confirm that on",
             f"{_UNCHANGED} Add --yes to go ahead, or --dry-run to run the checks alone.",
         )
-    say("Nothing restarts, but a debug container's entry stays in its pod's spec.")
-    if not confirm(f"{change}?"):
+    say(note)
+    if not confirm(question):
         raise GpuDebugError("not confirmed", _UNCHANGED)
 
 

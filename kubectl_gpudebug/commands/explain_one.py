@@ -60,7 +60,7 @@ def explain_live(subject: PodChoice | int, request: TraceRequest, delivery: Deli
         delivery.security.save(summary)
         if summary.target.pod and is_lone_rank(summary):
             say(_WHOLE_JOB)
-        report_end(summary.end, trace.remains)
+        report_end(summary.end, trace.remains, from_node=summary.target.via == "node", advise=trace.advise)
     return summary
 
 
@@ -75,7 +75,7 @@ def _examine(
     except KeyboardInterrupt:
         source = examination.give_up(GpuDebugError("interrupted before the trace began", ""))
     cleanup.enter_context(stopping_on_signals(source.stop))
-    return OpenTrace(source, examination.subject, examination.remains()), examination.refusal
+    return OpenTrace(source, examination.subject, examination.remains(), found.advise), examination.refusal
 
 
 def _view(output: OutputFormat) -> View:

@@ -70,7 +70,7 @@ Duration = Annotated[
     float | None,
     typer.Option("--duration", parser=parse_duration_s, metavar="TIME", help="Stop after 30s, 2m, 1m30s and so on."),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the checks and print what would be added to the pod.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Run the checks and print what would be added.")]
 Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="json is one summary; ndjson is a stream.")]
 FailOn = Annotated[Threshold | None, typer.Option("--fail-on", help="Exit with 3 on such a result, or a worse one.")]
 

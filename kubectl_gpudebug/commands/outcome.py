@@ -1,6 +1,6 @@
 """From how a trace ended, and what it found, to the last words and the exit code."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from kubectl_gpudebug.commands.options import Threshold
 from kubectl_gpudebug.commands.progress import say
@@ -24,6 +24,7 @@ _FAILURES: dict[EndReason, tuple[str, str]] = {
         "Attach again when the pod uses less memory, or raise its limit.",
     ),
 }
+_NODE_SHORT = ("the agent left, because memory ran short", "Attach again when the node has more room.")
 _FAILING_SEVERITIES = {
     Threshold.critical: {"critical"},
     Threshold.warning: {"critical", "warning"},
@@ -31,17 +32,22 @@ _FAILING_SEVERITIES = {
 }
 
 
-def report_end(end: TraceEnd | None, remains: str) -> None:
+def report_end(
+    end: TraceEnd | None,
+    remains: str,
+    *,
+    from_node: bool = False,
+    advise: Callable[[GpuDebugError], GpuDebugError] = lambda failure: failure,
+) -> None:
     """Raises if the trace was cut short. Call it after the summary is printed."""
     detail = f": {end.detail}" if end and end.detail else ""
     if end and end.reason in _FAILURES:
-        cause, next_step = _FAILURES[end.reason]
-        raise GpuDebugError(
-            cause + detail, f"The summary covers the trace until then. {next_step}\n{remains}", reason=end.reason
-        )
+        cause, next_step = _NODE_SHORT if from_node and end.reason == "memory-headroom" else _FAILURES[end.reason]
+        next_step = f"The summary covers the trace until then. {next_step}\n{remains}"
+        raise advise(GpuDebugError(cause + detail, next_step, reason=end.reason))
     if end and end.reason == "target-exited":
         say(f"The trace ended because the target exited{detail}")
-        if "OOMKilled" in detail:
+        if "OOMKilled" in detail and not from_node:
             say("The agent held up to 100 MiB of the pod's memory at the time, so it may have played a part.")
     if remains:
         say(remains)

@@ -76,6 +76,16 @@ class SharedProgress:
         return contextlib.nullcontext()
 
 
+class SilentProgress(SharedProgress):
+    """For a check whose outcome alone matters."""
+
+    def __init__(self) -> None:
+        super().__init__(with_notes=False)
+
+    def warn(self, text: str) -> None:
+        pass
+
+
 def _spin(text: str, done: threading.Event) -> None:
     started = time.monotonic()
     for frame in itertools.cycle("|/-\\"):

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 
@@ -14,17 +14,23 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
 from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
 from kubectl_gpudebug.commands.job_folder import is_job_folder
-from kubectl_gpudebug.commands.progress import StderrProgress, say
+from kubectl_gpudebug.commands.node_offer import with_offer
+from kubectl_gpudebug.commands.option_groups import Route
+from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.trace import Target
 from kubectl_gpudebug.session.client import Session
 from kubectl_gpudebug.session.local import start_local_agent
+
+Trace = PodTrace | NodeTrace
+Advise = Callable[[GpuDebugError], GpuDebugError]
 
 _ECHO_S = 0.25  # `timeout` and `sudo` may deliver one interrupt twice
 
@@ -35,6 +41,7 @@ class PodChoice:
     container: str | None
     image: str | None
     cluster: ClusterFlags
+    route: Route = field(default_factory=Route)
 
 
 @dataclass(frozen=True)
@@ -43,15 +50,42 @@ class FoundPod:
     pod: Pod
     container: str | None
     image: str | None
+    route: Route = field(default_factory=Route)
 
-    def plan(self, request: TraceRequest, progress: Progress) -> PodTrace:
+    def plan(self, request: TraceRequest, progress: Progress) -> Trace:
+        if namespace := self._agent_namespace:
+            return self._from_node(namespace, request, progress)
+        return PodTrace(self.api, self.pod, self.container, self._image(), request, progress)
+
+    def advise(self, refusal: GpuDebugError) -> GpuDebugError:
+        """The same refusal, with the way round it by --via node where there is one."""
+
+        def dry_run(namespace: str) -> None:
+            self._from_node(namespace, TraceRequest(), SilentProgress()).check()
+
+        return with_offer(refusal, self.pod, dry_run, self._agent_namespace)
+
+    @property
+    def _agent_namespace(self) -> str | None:
+        return (self.route.agent_namespace or self.pod.metadata.namespace) if self.route.from_node else None
+
+    def _from_node(self, namespace: str, request: TraceRequest, progress: Progress) -> NodeTrace:
+        secrets = tuple(self.route.pull_secrets or ())
+        if not secrets and namespace == self.pod.metadata.namespace:
+            secrets = tuple(secret.name for secret in self.pod.spec.image_pull_secrets if secret.name)
+        image = self._image()
+        return NodeTrace(
+            self.api, self.pod, self.container, image, request, progress, namespace=namespace, pull_secrets=secrets
+        )
+
+    def _image(self) -> str:
         if not self.image:
             raise GpuDebugError(
                 "no debug image is configured, and there is no default because it runs privileged",
                 "Build debug-image/Dockerfile, push it where your nodes can pull it, "
                 "and name it with --image or GPU_DEBUG_IMAGE.",
             )
-        return PodTrace(self.api, self.pod, self.container, self.image, request, progress)
+        return self.image
 
 
 @dataclass(frozen=True)
@@ -59,17 +93,18 @@ class OpenTrace:
     source: RecordSource
     subject: str  # what is traced, in words
     remains: str  # what the trace leaves behind, in words
+    advise: Advise = lambda refusal: refusal
 
 
 def choose_subject(
-    target: str | None, pid: int | None, container: str | None, image: str | None, cluster: ClusterFlags
+    target: str | None, pid: int | None, container: str | None, image: str | None, cluster: ClusterFlags, route: Route
 ) -> PodChoice | int:
     if target is not None and pid is None:
-        return PodChoice(target, container, image, cluster)
+        return PodChoice(target, container, image, cluster, route)
     if target is not None or pid is None:
         raise typer.BadParameter("give either a TARGET or --pid")
-    if container or cluster != ClusterFlags():
-        raise typer.BadParameter("--pid traces a local process, so it takes no container or cluster flags")
+    if container or cluster != ClusterFlags() or route.from_node:
+        raise typer.BadParameter("--pid traces a local process, so it takes no container or cluster flags, nor --via")
     return pid
 
 
@@ -95,25 +130,22 @@ def find_pod(choice: PodChoice) -> FoundPod:
     pods = find_pods(api, reference)
     if reference.kind is not POD:
         say(f'Chose pod "{pods[0].name}" of {reference}' + (f", which has {len(pods)}" if pods[1:] else ""))
-    return FoundPod(api, pods[0], choice.container, choice.image)
+    return FoundPod(api, pods[0], choice.container, choice.image, choice.route)
 
 
-def plan_pod_trace(choice: PodChoice, request: TraceRequest) -> PodTrace:
-    return find_pod(choice).plan(request, StderrProgress())
-
-
-def in_words(trace: PodTrace) -> str:
+def in_words(trace: Trace) -> str:
     pod, container = trace.plan.pod, trace.plan.target
     return f"{pod.metadata.namespace}/{pod.name} (container {container.name}, node {pod.spec.node_name})"
 
 
 @contextlib.contextmanager
-def saying_what_remains(trace: PodTrace) -> Iterator[None]:
+def saying_what_remains(trace: Trace, advise: Advise = lambda refusal: refusal) -> Iterator[None]:
     """Adds to a failure whether the pod was changed."""
     try:
         yield
     except GpuDebugError as error:
-        raise GpuDebugError(error.cause, f"{trace.remains()}\n{error.next_step}", reason=error.reason) from error
+        next_step = f"{trace.remains()}\n{advise(error).next_step}"
+        raise GpuDebugError(error.cause, next_step, reason=error.reason) from error
     except KeyboardInterrupt:
         raise GpuDebugError("interrupted before the trace began", trace.remains()) from None
 
@@ -129,10 +161,11 @@ def open_trace(
             session = Session(start_local_agent(), target, replace(request, pid=subject))
             opened = OpenTrace(cleanup.enter_context(session), f"process {subject}", "")
         else:
-            trace = plan_pod_trace(subject, request)
-            with saying_what_remains(trace):
+            found = find_pod(subject)
+            trace = found.plan(request, StderrProgress())
+            with saying_what_remains(trace, found.advise):
                 session = cleanup.enter_context(trace.open(meanwhile))
-            opened = OpenTrace(session, in_words(trace), trace.remains())
+            opened = OpenTrace(session, in_words(trace), trace.remains(), found.advise)
         cleanup.enter_context(stopping_on_signals(session.stop))
         yield opened
 

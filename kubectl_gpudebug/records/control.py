@@ -20,6 +20,7 @@ class TraceRequest(Record, frozen=True):
     container_id: str = ""  # as in the pod's status, without the "containerd://"
     pid: int = 0
     inside_pod: bool = False  # the agent spends the target's memory and CPU, so it must guard them
+    own_pod: bool = False  # the agent has a pod and limits of its own, on the target's node
     volume_paths: tuple[str, ...] = ()  # where the pod's own volumes are mounted: NVML is not trusted there
     duration_s: float | None = None
     force: bool = False

@@ -29,6 +29,7 @@ class Target(Record, frozen=True):
     image: str | None = None
     service_account: str | None = None
     pid: int | None = None
+    via: Literal["pod", "node"] | None = None  # where the agent ran: in the target's pod, or in its own on that node
 
 
 class Api(Part, frozen=True):

@@ -34,7 +34,7 @@ class Session:
         explain_end: Callable[[TraceEnd], TraceEnd] = lambda end: end,
         silence_limit_s: float = SILENCE_LIMIT_S,
     ) -> None:
-        """`explain_end` may improve on a lost stream's `TraceEnd`, say because it can see that the pod is gone."""
+        """`explain_end` may improve on the `TraceEnd` of a lost stream or an exited target, from the pod's status."""
         self._channel = channel
         self._request = request
         self._explain_end = explain_end
@@ -68,7 +68,7 @@ class Session:
                 record = TraceEnd("agent-failed", f"{record.cause}\n{record.next_step}")
             if isinstance(record, TraceEnd):
                 self._send(Ack())
-                yield record
+                yield self._explain_end(record) if record.reason == "target-exited" and not record.detail else record
                 return
             yield record
 

@@ -183,7 +183,9 @@ def test_each_missing_right_is_refused_with_a_role_that_grants_it(namespace, pod
         wait_for(lambda right=right: right in attempt().stderr, f"the refusal to {right}")
         cause, next_step = refusal(pod, "--as", "oncall")
         assert f'user "oncall" may not {right}' in cause
-        _, *command = next_step.splitlines()[-1].split()
+        assert "--agent-namespace NAME) would avoid this" in next_step
+        assert 'may not create pods in namespace "kube-system"' in next_step
+        _, *command = next(line for line in next_step.splitlines() if "create role" in line).split()
         namespace.kubectl(*command)
         grant(command[2])
     wait_for(lambda: attempt().returncode == 0, "the rights to apply")

@@ -109,6 +109,8 @@ def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgrou
     """Cap this agent, or refuse to trace. Call it before BCC is imported."""
     proc = root / "proc"
     (proc / "self/oom_score_adj").write_text("1000")
+    if request.own_pod:
+        return _guard_node(find_cgroup("memory", proc / "self", root), widen, proc, _Objections(request.force))
     if not request.inside_pod:
         return Guard()
 
@@ -179,6 +181,27 @@ def _guard_memory(
         except CannotCapError as error:
             objections.add("memory-cap", f"the agent cannot cap its own memory: {error}", _AT_YOUR_RISK)
     return _MemoryWatch(gauge, cgroup if own else None, leave_at_bytes)
+
+
+def _guard_node(cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: Path, objections: _Objections) -> Guard:
+    """The kubelet caps an agent that has a pod of its own. What is left to mind is that limit, and the node."""
+    try:
+        gauge = HeadroomGauge(cgroup and widen(cgroup), proc / "meminfo", "the agent's pod")
+        if not (headroom := gauge.read()).exact:
+            raise HeadroomUnknownError(str(headroom))
+    except (HeadroomUnknownError, OSError):
+        gauge = HeadroomGauge(None, proc / "meminfo")
+        headroom = gauge.read()
+    kept_bytes = _reserve_bytes(headroom)
+    if headroom.free_bytes < AGENT_BYTES + kept_bytes:
+        objections.add(
+            "memory-headroom",
+            f"too little memory to trace safely: {headroom}; the agent needs {mib(AGENT_BYTES)} "
+            f"and keeps {mib(kept_bytes)} free",
+            "Trace a replica on a node that has more room. --force goes ahead, and may get a pod evicted or killed.",
+        )
+        kept_bytes = _FORCED_RESERVE_BYTES
+    return Guard(_MemoryWatch(gauge, None, kept_bytes), blind_spots=tuple(objections.overridden))
 
 
 def _reserve_bytes(headroom: Headroom) -> int:

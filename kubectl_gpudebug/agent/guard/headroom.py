@@ -36,8 +36,9 @@ class Headroom:
 class HeadroomGauge:
     """Limits are read anew each time, because a pod can be resized while it runs."""
 
-    def __init__(self, own: Cgroup | None, meminfo: Path) -> None:
-        """With no cgroup, only the node is measured."""
+    def __init__(self, own: Cgroup | None, meminfo: Path, pod: str = "the pod") -> None:
+        """With no cgroup, only the node is measured. `pod` is what to call the cgroup above ours."""
+        self._pod = pod
         self._meminfo = meminfo
         self._ancestors = own.ancestors() if own else []
         self._hidden_limit_bytes = _hidden_limit_bytes(own) if own else None
@@ -54,7 +55,7 @@ class HeadroomGauge:
         levels = [node]
         for height, cgroup in enumerate(self._ancestors):
             if (limit_bytes := cgroup.memory_limit_bytes()) is not None:
-                owner = "the pod" if height == 0 else f"the cgroup {cgroup.name}"
+                owner = self._pod if height == 0 else f"the cgroup {cgroup.name}"
                 levels.append(Headroom(owner, limit_bytes, cgroup.memory_used_bytes()))
         if self._hidden_limit_bytes is not None:
             # No cgroup can use more than the whole node does.
