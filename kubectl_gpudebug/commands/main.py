@@ -15,6 +15,7 @@ from kubectl_gpudebug.commands.explain import explain
 from kubectl_gpudebug.commands.export import export
 from kubectl_gpudebug.commands.monitor import monitor
 from kubectl_gpudebug.commands.replay import replay
+from kubectl_gpudebug.commands.top import top
 from kubectl_gpudebug.errors import GpuDebugError
 
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "--as", "--as-group")
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for verb in (explain, attach, compare, replay, export, demo):
+for verb in (top, explain, attach, compare, replay, export, demo):
     app.command()(verb)
 app.add_typer(monitor)
 

@@ -25,7 +25,7 @@ _TICK_S = 0.25
 _QUIET_TICKS = 12  # six intervals are overdue
 _PAGE = 10
 
-_THEME = Theme("gpu-debug", primary="#5fc8d8", foreground="#d8dee9", background="#11161d", surface="#1a212b")
+THEME = Theme("gpu-debug", primary="#5fc8d8", foreground="#d8dee9", background="#11161d", surface="#1a212b")
 PALETTE = TerminalTheme(
     background=(17, 22, 29),
     foreground=(216, 222, 233),
@@ -109,8 +109,8 @@ class LiveApp(App[None]):
 
     def __init__(self, feed: Feed, playback: Playback | None = None) -> None:
         super().__init__()
-        self.register_theme(_THEME)
-        self.theme = _THEME.name
+        self.register_theme(THEME)
+        self.theme = THEME.name
         self.ansi_theme_dark = PALETTE
         self._feed = feed
         self._playback = playback

@@ -1,5 +1,6 @@
 """What opens over the live view."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from rich.text import Text
@@ -76,10 +77,14 @@ class FilterPrompt(ModalScreen[str]):
 
 
 def help_notice() -> Notice:
+    return keys_notice(KEYS, _NOTES)
+
+
+def keys_notice(keys: Sequence[tuple[str, str]], notes: str) -> Notice:
     body = Text()
-    for key, meaning in KEYS:
+    for key, meaning in keys:
         body += Text.assemble((f"{key:11}", "bold cyan"), meaning, "\n")
-    return Notice("Keys", body + Text(f"\n{_NOTES}", "dim"))
+    return Notice("Keys", body + Text(f"\n{notes}", "dim"))
 
 
 def kernel_notice(kernel: KernelSummary) -> Notice:

@@ -59,5 +59,16 @@ def heading(title: str, rest: Text, width: int) -> Text:
     return fitted(Text.assemble((title, "bold cyan"), "  ", rest), width, BAR)
 
 
+def key_hints(keys: Sequence[tuple[str, str]], width: int) -> Text:
+    """As many as fit."""
+    line = Text()
+    for key, meaning in keys:
+        hint = Text.assemble((key, "bold cyan"), f" {meaning}  ")
+        if line.cell_len + hint.cell_len - 2 <= width:
+            line += hint
+    line.rstrip()
+    return line
+
+
 def _share(value: float, full: float) -> float:
     return min(1.0, max(0.0, value / full))

@@ -8,7 +8,7 @@ from rich.text import Text
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.views import wording
-from kubectl_gpudebug.views.live.drawing import fitted, side_by_side, spread
+from kubectl_gpudebug.views.live.drawing import fitted, key_hints, side_by_side, spread
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.live.gpus import gpu_lines
 from kubectl_gpudebug.views.live.panels import Panel, panel
@@ -80,13 +80,7 @@ def _footer(choices: Choices, width: int) -> Text:
         ("1-8", "zoom"),
         ("enter", "name"),
     ]
-    line = Text()
-    for key, meaning in keys:
-        hint = Text.assemble((key, "bold cyan"), f" {meaning}  ")
-        if line.cell_len + hint.cell_len - 2 <= width:
-            line += hint
-    line.rstrip()
-    return line
+    return key_hints(keys, width)
 
 
 def _enlarged(name: PanelName, snapshot: Snapshot, choices: Choices, width: int, room: int) -> Frame:

@@ -1,0 +1,1 @@
+"""`top`: its tables, printed once or live."""
