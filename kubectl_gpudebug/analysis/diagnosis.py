@@ -32,7 +32,15 @@ def diagnose(evidence: Evidence) -> Summary:
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:
     found = (finding for rule in all_rules().values() if wanted(rule) for finding in rule.check(evidence))
+    if evidence.summary.target.via == "pod":
+        found = (_told_of_the_node(finding) for finding in found)
     return list(with_counters(found, evidence.summary.dcgm))
+
+
+def _told_of_the_node(finding: Finding) -> Finding:
+    if finding.id not in _ABOUT_A_SUSPECT or finding.severity == "info":
+        return finding
+    return replace(finding, fix=f"{finding.fix} {_FROM_THE_NODE}")
 
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:

@@ -10,7 +10,6 @@ from kubectl_gpudebug.errors import GpuDebugError
 _USUAL_NAMESPACES = ("gpu-debug", "kube-system")
 _OF_THE_NAMESPACE = {"admission", "rights"}
 _OF_THE_POD = {"pod-kind", "memory-headroom", "memory-unknown", "memory-cap", "cpu-cap"}
-_VERBS = {"attach", "explain", "compare"}
 _REPLACED_FLAGS = ("--via", "--agent-namespace")
 
 
@@ -32,7 +31,7 @@ def with_offer(
             obstacles.append(error.cause.partition("\n")[0])
         else:
             how = "from its node instead" if refused_namespace is None else f'from namespace "{namespace}" instead'
-            return _adding(refusal, f"You may trace it {how}:\n  {node_command(sys.argv[1:], pod, namespace)}")
+            return _adding(refusal, f"You may trace it {how}:\n  {node_command(sys.argv[1:], namespace)}")
     if refused_namespace:
         return refusal
     needs = (
@@ -42,10 +41,8 @@ def with_offer(
     return _adding(refusal, "\n  ".join([needs, *obstacles]))
 
 
-def node_command(typed: Sequence[str], pod: Pod, namespace: str) -> str:
+def node_command(typed: Sequence[str], namespace: str) -> str:
     """What the user typed, by way of the node."""
-    if _VERBS.isdisjoint(typed):
-        typed = ["attach", pod.name, "-n", pod.metadata.namespace]
     kept = [
         word
         for before, word in zip(["", *typed], typed, strict=False)

@@ -126,6 +126,20 @@ def test_caps_are_written_to_our_own_cgroup_and_no_other(node):
     assert (node.root / "proc/self/oom_score_adj").read_text() == "1000"
 
 
+def test_in_a_pod_of_its_own_the_agent_writes_no_cap_and_minds_its_limit_and_the_node(node):
+    own_pod = {"inside_pod": False, "own_pod": True}
+    node.set_memory(POD, 512, 20)
+    before = node.cgroup_files()
+    guard = node.engage(**own_pod)
+    assert (node.cgroup_files(), guard.shortage(), guard.throttling_before) == (before, None, None)
+    node.set_memory(POD, 512, 500)
+    assert "the agent's pod uses 500 MiB" in guard.shortage()
+    node.set_memory(POD, 512, 20)
+    node.set_node_available(200)
+    with pytest.raises(GpuDebugError, match="the node uses"):
+        node.engage(**own_pod)
+
+
 def test_swap_gives_no_way_round_the_cap(node):
     node.engage()
     name, value = ("memory.memsw.limit_in_bytes", node.memory_cap()) if node.version == 1 else ("memory.swap.max", 0)

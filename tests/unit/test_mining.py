@@ -51,6 +51,12 @@ def loop(
     return [finding for finding in summarize(records).findings if finding.id == "suspected-mining"]
 
 
+@pytest.mark.parametrize(("via", "pointed"), [("pod", True), ("node", False), (None, False)])
+def test_only_a_trace_from_inside_the_pod_points_to_the_node(via, pointed):
+    [finding] = loop(("kawpow_search",), named=True, extra=[replace(t.TARGET, via=via)])
+    assert ("--via node" in finding.fix) == pointed
+
+
 def spellings(name):
     return name, f"_Z{len(name)}{name}Pjm", f"_ZN3gpu{len(name)}{name}ILi4EEEvPj", f"void gpu::{name}<4>(unsigned int*)"
 

@@ -40,11 +40,10 @@ def test_nothing_is_offered_for_what_the_node_would_not_solve():
     [
         (["explain", "-l", "a in (b)", "--context", "eu"], "explain -l 'a in (b)' --context eu"),
         (["attach", "x", "--via", "node", "--agent-namespace=old"], "attach x"),
-        (["top", "-A"], "attach trainer-0 -n prod"),
     ],
 )
 def test_the_offered_command_is_the_one_that_was_typed(typed, kept):
-    assert node_command(typed, POD, "ops") == f"kubectl gpu-debug {kept} --via node --agent-namespace ops"
+    assert node_command(typed, "ops") == f"kubectl gpu-debug {kept} --via node --agent-namespace ops"
 
 
 @pytest.mark.parametrize(
