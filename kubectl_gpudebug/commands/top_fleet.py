@@ -1,6 +1,7 @@
 """Where `top` gets its snapshots: a cluster, or a scrape alone."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -29,6 +30,7 @@ class Question:
 @dataclass
 class FleetSource:
     read: Callable[[], Fleet]
+    survey: Callable[[], Fleet]  # waits for every source, as a live `read` does not
     scope: Scope
     cleanup: contextlib.ExitStack
     context: Context | None = None  # None for a scrape alone
@@ -52,11 +54,12 @@ def _from_cluster(question: Question, live: bool, cleanup: contextlib.ExitStack)
     api = found.api if found else Api(load_context(question.cluster))
     namespace = None if question.all_namespaces else api.context.namespace
     scope = Scope(namespace, question.selector, found.pod.name if found else "")
+    survey = functools.cache(lambda: snapshot(api, scope, question.dcgm))
     if live:
         feed = cleanup.enter_context(Feed(api, scope, question.dcgm))
-        return FleetSource(feed.latest, scope, cleanup, api.context, found)
-    fleet = snapshot(api, scope, question.dcgm)
-    return FleetSource(lambda: fleet, scope, cleanup, api.context, found)
+        return FleetSource(feed.latest, survey, scope, cleanup, api.context, found)
+    survey()
+    return FleetSource(survey, survey, scope, cleanup, api.context, found)
 
 
 def _needs_no_cluster(question: Question) -> bool:
@@ -77,4 +80,4 @@ def _alone(question: Question, dcgm: str, why: GpuDebugError, live: bool, cleanu
     first = read()
     if scope.pod and not first.pods:
         raise GpuDebugError(f'{why.cause}, and the scrape has no pod "{scope.pod}"', why.next_step)
-    return FleetSource(read if live else lambda: first, scope, cleanup)
+    return FleetSource(read if live else lambda: first, lambda: first, scope, cleanup)

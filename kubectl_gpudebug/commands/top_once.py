@@ -8,7 +8,7 @@ from kubectl_gpudebug.analysis.fleet import Fleet, GpuPod, PendingPod
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.views.top.document import document_text
-from kubectl_gpudebug.views.top.plain import Look, legend, note_cause, tables_text
+from kubectl_gpudebug.views.top.plain import Look, legend, tables_text
 
 
 def print_fleet(fleet: Fleet, scope: Scope, look: Look, *, as_json: bool) -> None:
@@ -19,7 +19,7 @@ def print_fleet(fleet: Fleet, scope: Scope, look: Look, *, as_json: bool) -> Non
     else:
         _print_tables(fleet, scope, look)
     for note in fleet.notes:
-        say("note: " + f"{note_cause(note)}\n{note.next_step}".strip().replace("\n", "\n  "))
+        say("note: " + f"{note.cause}\n{note.next_step}".strip().replace("\n", "\n  "))
 
 
 def _print_pods(pods: list[GpuPod | PendingPod]) -> None:

@@ -14,7 +14,6 @@ from kubectl_gpudebug.analysis.fleet import GpuPod, Note
 from kubectl_gpudebug.views.live.dialogs import Notice, keys_notice
 from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.top import cells
-from kubectl_gpudebug.views.top.plain import note_cause
 
 KEYS = (
     ("up, down", "choose a row; also page up, page down, home and end"),
@@ -61,5 +60,5 @@ def notes_notice(failure: str, notes: Sequence[Note]) -> Notice:
     parts = [Text(printable(failure), "bold red")] if failure else []
     for note in notes:
         next_step = "\n".join(map(printable, note.next_step.splitlines()))
-        parts.append(Text.assemble((printable(note_cause(note)), "yellow"), "\n", next_step))
+        parts.append(Text.assemble((printable(note.cause), "yellow"), "\n", next_step))
     return Notice("Notes", Text("\n\n").join(parts or [Text("Nothing is missing.")]))

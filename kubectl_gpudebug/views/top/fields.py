@@ -100,7 +100,7 @@ PODS: Table[GpuPod] = Table(
         _text("pod", lambda pod: pod.name, stretch=16),
         _text("status", lambda pod: pod.status, optional=13, wide=True),
         _text("node", lambda pod: pod.node, optional=7),
-        Field("gpu", Column("GPU"), lambda pod, _: cells.held(pod), _units_held),
+        Field("gpu", Column("GPU", optional=3), lambda pod, _: cells.held(pod), _units_held),
         _MODEL,
         *_READINGS,
         _rate("launches", Column("LAUNCHES/S", optional=6), lambda calls: calls.launches_per_s, units.rate),
@@ -141,7 +141,7 @@ PENDING: Table[PendingPod] = Table(
     (
         _NAMESPACE,
         Field("pod", Column("PENDING", left=True, stretch=16), lambda pod, _: Cell(pod.name), lambda pod: pod.name),
-        _text("node", lambda pod: pod.node, optional=2, wide=True),
+        _text("node", lambda pod: pod.node, optional=2, wide=True, where_known=True),
         Field("gpu", Column("GPU"), lambda pod, _: Cell(cells.allocated(pod.allocations) or "0"), _units_held),
         Field(
             "waiting",

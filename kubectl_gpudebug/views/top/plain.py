@@ -6,15 +6,13 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.fleet import Fleet, Note
+from kubectl_gpudebug.analysis.fleet import Fleet
 from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.top import cells
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS, figures_of
 from kubectl_gpudebug.views.top.table import Table
 
 _GAP = "   "
-_NODES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,6 @@ def legend(fleet: Fleet, look: Look) -> str:
         cells.ESTIMATE: not look.by_node and any(pod.activity.estimated for pod in fleet.pods),
     }
     return ", ".join(f"{mark} {meaning}" for mark, meaning in cells.MARKS.items() if used[mark])
-
-
-def note_cause(note: Note) -> str:
-    if not note.nodes:
-        return note.cause
-    rest = len(note.nodes) - _NODES_NAMED
-    names = ", ".join(note.nodes[:_NODES_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
-    return f"{note.cause} ({units.counted(len(note.nodes), 'node')}: {names})"
 
 
 def _lines(table: Table[Any], rows: Sequence[Any], look: Look) -> Iterator[str]:

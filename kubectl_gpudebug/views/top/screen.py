@@ -12,7 +12,6 @@ from kubectl_gpudebug.views.page import labelled
 from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.top import cells, detail
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS, figures_of
-from kubectl_gpudebug.views.top.plain import note_cause
 from kubectl_gpudebug.views.top.state import SPARK_MARKS, TABLES, State
 from kubectl_gpudebug.views.top.table import Field
 
@@ -56,7 +55,7 @@ def _footer(state: State, width: int) -> Text:
 
 def _notes(state: State, width: int) -> list[Text]:
     notes = [(state.failure, "bold red")] if state.failure else []
-    notes += [(f"{note_cause(note)}. {note.next_step}", "yellow") for note in state.fleet.notes]
+    notes += [(f"{note.cause}. {note.next_step}", "yellow") for note in state.fleet.notes]
     if not notes:
         return []
     lines = [Text(f"! {printable(' '.join(text.split()))}", style) for text, style in notes[:_NOTE_LINES]]
@@ -112,7 +111,7 @@ def _column(state: State, field: Field[Any], width: int) -> Column:
     if field.key in ("namespace", "pod", "node"):
         # Measured over all rows, so that the columns stay put while the table scrolls.
         longest = min(max(len(field.value(row) or "") for row in state.rows), _WIDEST_NAME)
-        share = width // (4 if column.stretch else 7)
+        share = width // (5 if column.stretch else 7)
         column = column._replace(least=longest, stretch=max(8, share) if column.stretch or longest > share else 0)
     if field.key == state.sort:
         column = column._replace(title=column.title + ("▲" if column.left != state.reverse else "▼"), optional=0)
