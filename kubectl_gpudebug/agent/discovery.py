@@ -3,8 +3,9 @@
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from kubectl_gpudebug.records.redaction import hide_secrets
 
@@ -12,6 +13,8 @@ _FORKED_WITHOUT_EXEC = 0x40
 _SETTLE_S = 2.0  # a runtime starts a process first and moves it into its container's cgroup afterwards
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"SLURM_PROCID", b"LOCAL_RANK")
 _MAX_COMMAND_CHARACTERS = 300
+
+_Group = TypeVar("_Group")
 
 
 @dataclass(frozen=True)
@@ -77,14 +80,41 @@ def rank_of(pid: int) -> int | None:
     return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
 
 
-class Scanner:
-    """Lists the target's processes. Under hostPID the whole node shows, so it remembers which are not the target's."""
+class Roll(Generic[_Group]):
+    """Sorts the processes in /proc into groups. Under hostPID the whole node shows, so it remembers its answers."""
 
-    def __init__(self, belongs: Callable[[int, set[int]], bool]) -> None:
+    def __init__(self, group_of: Callable[[int, Container[int]], _Group | None]) -> None:
+        """`group_of` is given a PID and the PIDs known to be in a group."""
+        self._group_of = group_of
+        self._present: set[tuple[int, int]] = set()
+        self._groups: dict[int, _Group] = {}
+        self._unsettled_since: dict[tuple[int, int], float] = {}
+
+    def call(self) -> Mapping[int, _Group]:
+        """By PID, and good until the next call."""
+        now = time.monotonic()
+        with os.scandir("/proc") as entries:
+            # A reused PID gets a new inode.
+            present = {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
+        for key in self._present - present:
+            self._groups.pop(key[0], None)
+            self._unsettled_since.pop(key, None)
+        self._unsettled_since.update(dict.fromkeys(present - self._present, now))
+        self._present = present
+        for key, since in sorted(self._unsettled_since.items()):
+            if group := self._group_of(key[0], self._groups):
+                self._groups[key[0]] = group
+            if group or now - since >= _SETTLE_S:
+                del self._unsettled_since[key]
+        return self._groups
+
+
+class Scanner:
+    """Lists the target's processes."""
+
+    def __init__(self, belongs: Callable[[int, Container[int]], bool]) -> None:
         """`belongs` is given a PID and the PIDs known to belong."""
-        self._belongs = belongs
-        self._members: set[tuple[int, int]] = set()
-        self._strangers_since: dict[tuple[int, int], float] = {}
+        self._roll = Roll(belongs)
 
     @classmethod
     def for_container(cls, container_id: str) -> "Scanner":
@@ -98,7 +128,7 @@ class Scanner:
         """A process and its descendants."""
         root = read_status(root_pid)
 
-        def belongs(pid: int, members: set[int]) -> bool:
+        def belongs(pid: int, members: Container[int]) -> bool:
             status = read_status(pid)
             if status is None or root is None or pid == os.getpid():
                 return False
@@ -107,21 +137,4 @@ class Scanner:
         return cls(belongs)
 
     def scan(self) -> list[ProcessStatus]:
-        now = time.monotonic()
-        with os.scandir("/proc") as entries:
-            # A reused PID gets a new inode.
-            present = [(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()]
-        self._members.intersection_update(present)
-        pids = {pid for pid, _ in self._members}
-        strangers_since = {}
-        for key in present:
-            if key in self._members:
-                continue
-            since = self._strangers_since.get(key, now)
-            if now - since < _SETTLE_S and self._belongs(key[0], pids):
-                self._members.add(key)
-                pids.add(key[0])
-            else:
-                strangers_since[key] = since
-        self._strangers_since = strangers_since
-        return [status for pid in sorted(pids) if (status := read_status(pid))]
+        return [status for pid in sorted(self._roll.call()) if (status := read_status(pid))]

@@ -7,7 +7,6 @@ import time
 
 import msgspec
 
-from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner, read_proc
 from kubectl_gpudebug.agent.guard.budget import Guard
 from kubectl_gpudebug.agent.host.own_cost import OwnCost
@@ -15,14 +14,13 @@ from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.holders import Holders
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes import policy
-from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
-from kubectl_gpudebug.agent.tracer import Tracer, build_rig
+from kubectl_gpudebug.agent.tracer import Tracer, build_rig, trace_start
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import BlindSpot, EndReason, TraceEnd, TraceStart
+from kubectl_gpudebug.records.trace import BlindSpot, EndReason, TraceEnd
 from kubectl_gpudebug.session.server import ClientLink
 
 _TICK_S = 0.05
@@ -88,18 +86,7 @@ class Run:
             self._host.start(self._processes, self._active, time.monotonic_ns())
         self._own_cost.take_ns()
         self._cpu_ns = time.process_time_ns()
-        self._client.send(
-            TraceStart(
-                self._interval_start_ns,
-                time.time_ns() - (time.monotonic_ns() - self._interval_start_ns),
-                __version__,
-                platform.release(),
-                platform.machine(),
-                attach_method=rig.program.method if rig else "none",
-                return_probes=bool(rig and rig.return_probes),
-                apis=APIS,
-            )
-        )
+        self._client.send(trace_start(rig, self._interval_start_ns, processes))
 
     def _loop(self) -> tuple[EndReason, str]:
         start_ns = time.monotonic_ns()

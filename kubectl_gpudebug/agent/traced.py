@@ -21,6 +21,7 @@ from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.plan import Place, Plan, plan
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import Change, ThreadChange
+from kubectl_gpudebug.agent.probes.slots import Slots
 from kubectl_gpudebug.agent.shadow import ShadowSchedule
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import ProcessTotals
@@ -35,6 +36,7 @@ class Rig:
     """What all traced processes share."""
 
     program: Program
+    slots: Slots
     closer: ThreadPoolExecutor
     cost: ProbeCost
     request: TraceRequest

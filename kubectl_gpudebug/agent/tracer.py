@@ -3,25 +3,27 @@
 import itertools
 import platform
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
+from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent import blind_spots
 from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
 from kubectl_gpudebug.agent.names.namer import Namer
-from kubectl_gpudebug.agent.probes import calibration, layout, links, policy, syscalls
+from kubectl_gpudebug.agent.probes import calibration, links, policy, syscalls
+from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
 from kubectl_gpudebug.agent.probes.plan import plan
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
+from kubectl_gpudebug.agent.probes.slots import MapPart, Slots
 from kubectl_gpudebug.agent.stripped import StrippedRuntimes
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
+from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit, TraceStart
 
 Incarnation = tuple[int, ...]
 
@@ -29,7 +31,7 @@ _READING_S = 0.25
 """The CPU time that a scan may spend on the target's files, so that hostile ones cannot hold up the guard."""
 
 
-def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus]) -> Rig:
+def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus], *, single_calls: bool = True) -> Rig:
     method: Literal["multi", "perf"] = "perf"
     if request.attach_method != "perf" and syscalls.multi_links_filter_by_process():
         method = "multi"
@@ -38,14 +40,33 @@ def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus]) -> Rig:
             f"Linux {platform.release()} has no uprobe_multi that filters by process, which came in 6.10",
             "Leave out --attach-method, and perf events are used.",
         )
-    filtered = any(process.seccomp_filtered for process in processes)
-    return_probes = policy.return_probes_are_safe(platform.machine(), platform.release(), filtered)
-    program, closer = Program(method), links.closer()
+    return_probes = _return_probes_are_safe(processes)
+    program, closer = Program(method, single_calls=single_calls), links.closer()
     cost = calibration.measure(program, closer, entry_only=not return_probes)
-    return Rig(program, closer, cost, request, return_probes)
+    return Rig(program, Slots(program), closer, cost, request, return_probes)
+
+
+def trace_start(rig: Rig | None, at_ns: int, processes: Sequence[ProcessStatus]) -> TraceStart:
+    return TraceStart(
+        at_ns,
+        time.time_ns() - (time.monotonic_ns() - at_ns),
+        __version__,
+        platform.release(),
+        platform.machine(),
+        attach_method=rig.program.method if rig else "none",
+        return_probes=bool(rig and rig.return_probes and _return_probes_are_safe(processes)),
+        apis=APIS,
+    )
+
+
+def _return_probes_are_safe(processes: Sequence[ProcessStatus]) -> bool:
+    filtered = any(process.seccomp_filtered for process in processes)
+    return policy.return_probes_are_safe(platform.machine(), platform.release(), filtered)
 
 
 class Tracer:
+    """One for each target. Several may share a rig, each on a thread of its own."""
+
     def __init__(self, rig: Rig, emit: Callable[[Record], None]) -> None:
         self._rig = rig
         self._emit = emit
@@ -57,11 +78,12 @@ class Tracer:
         self._traced: dict[Incarnation, TracedProcess] = {}
         self._exited: list[TracedProcess] = []  # until their last totals are read
         self._planned: dict[TracedProcess, object] = {}
-        self._free_slots = deque(slot for slot in range(layout.MAX_PROCESSES) if slot != calibration.SLOT)
+        self._slots: set[int] = set()
         self._ids = itertools.cycle(range(1, 1 << 16))
-        self._totals = TallyReader(rig.program.totals, evict=False)
-        self._details = TallyReader(rig.program.details, evict=True)
-        self._threads = ThreadReader(rig.program.threads)
+        self._maps = [MapPart(each, self._slots) for each in (rig.slots.totals, rig.slots.details, rig.slots.threads)]
+        self._totals = TallyReader(self._maps[0], evict=False)
+        self._details = TallyReader(self._maps[1], evict=True)
+        self._threads = ThreadReader(self._maps[2])
         self._spots: dict[str, str] = {}
         self._lasting = blind_spots.LASTING
         self._any_traced = self._crowded = False
@@ -80,18 +102,16 @@ class Tracer:
         present = {status.incarnation: status for status in statuses}
         for incarnation in self._libraries.keys() - present.keys():
             self._libraries.pop(incarnation)[1].close()
-            del self._stripped[incarnation]
+            self._stripped.pop(incarnation, None)
             if process := self._traced.pop(incarnation, None):
                 self._release([process])
                 self._exited.append(process)
         until_s = time.thread_time() + _READING_S
         for status in statuses:
             self._examine(status, lambda: time.thread_time() < until_s)
-        processes = list(self._traced.values())
-        rationed = self._rig.program.method == "perf"
-        shares = policy.perf_shares([process.active for process in processes])
-        for process, share in zip(processes, shares, strict=True):
-            ration = share if rationed else None
+        shares = self._rig.slots.perf_shares() if self._rig.program.method == "perf" else {}
+        for process in self._traced.values():
+            ration = shares.get(process.slot)
             inputs = ration, tuple(process.libraries), frozenset(process.bypassing), process.entry_only
             if self._planned.get(process) != inputs:
                 self._planned[process] = inputs
@@ -102,9 +122,12 @@ class Tracer:
         for process in self._traced.values():
             process.steer(time.monotonic_ns(), names_wanted=self._namer.wants_pairing(process.id))
 
-    def drain_events(self) -> bytes:
-        if lookups := self._rig.program.lookups.drain():
+    def drain_lookups(self) -> None:
+        if lookups := self._rig.slots.drain_lookups(self._slots):
             self._namer.note_lookups(lookups, {p.slot: (p.id, p.status.pid) for p in self._traced.values()})
+
+    def drain_events(self) -> bytes:
+        self.drain_lookups()
         return self._rig.program.events.drain()
 
     def collect(self, start_ns: int, end_ns: int) -> Interval:
@@ -153,6 +176,14 @@ class Tracer:
     def finish_naming(self) -> None:
         self._namer.close()
 
+    def leave(self) -> None:
+        """Detaches, and gives back all that it holds of a rig that lives on. Totals not yet collected are lost."""
+        self.follow(())
+        for reader in (self._totals, self._details, self._threads):
+            reader.changes()
+        self._forget_exited(time.monotonic_ns())
+        self.finish_naming()
+
     def _examine(self, status: ProcessStatus, has_time: Callable[[], bool]) -> None:
         code_kb, libraries = self._libraries.get(status.incarnation) or (-1, MappedLibraries(self._finder, status.pid))
         process = self._traced.get(status.incarnation)
@@ -165,16 +196,9 @@ class Tracer:
             stripped = () if in_driver else self._stripped_runtimes.mapped_by(status.pid, has_time)
             self._stripped[status.incarnation] = stripped or ()
             self._libraries[status.incarnation] = status.code_kb if complete and stripped is not None else -1, libraries
-        self._crowded |= process is None and bool(libraries) and not self._free_slots
-        if process is None and libraries and self._free_slots:
-            try:
-                process = TracedProcess(self._rig, self._free_slots[0], next(self._ids), status, libraries)
-            except OSError:
-                return
-            self._free_slots.popleft()
-            self._traced[status.incarnation] = process
-            self._any_traced = True
-        elif process is None or not libraries or before == tuple(libraries):
+        if not libraries or (process and before == tuple(libraries)):
+            return
+        if not (process := process or self._admit(status, libraries)):
             return
         self._emit(
             Process(
@@ -188,11 +212,31 @@ class Tracer:
             )
         )
 
+    def _admit(self, status: ProcessStatus, libraries: MappedLibraries) -> TracedProcess | None:
+        if (slot := self._rig.slots.take()) is None:
+            self._crowded = True
+            return None
+        in_use = {process.id for process in (*self._traced.values(), *self._exited)}
+        process_id = next(each for each in self._ids if each not in in_use)
+        try:
+            process = TracedProcess(self._rig, slot, process_id, status, libraries)
+        except OSError:
+            self._rig.slots.give_back(slot)
+            return None
+        self._slots.add(slot)
+        self._rig.slots.join_budget(slot, lambda: process.active)
+        self._traced[status.incarnation] = process
+        self._any_traced = True
+        return process
+
     def _release(self, processes: Iterable[TracedProcess]) -> None:
         probes = []
         for process in processes:
             process.stop_counting(time.monotonic_ns())
+            self._rig.slots.leave_budget(process.slot)
             probes += [(calls, process, probe) for calls, probe in process.probes_by_heat()]
+        for part in self._maps:
+            part.expire()  # an older reading would lack the last calls
         # Hottest first: with perf events the last probe may have to wait for seconds.
         for _, process, probe in sorted(probes, key=lambda row: -row[0]):
             process.detach(probe)
@@ -201,9 +245,10 @@ class Tracer:
         if slots := {process.slot for process in self._exited}:
             self._totals.forget(slots)
             self._details.forget(slots)
-            self._free_slots.extend(slots)
         self._threads.forget_ended({process.slot: process.status.pid for process in self._traced.values()})
         for process in self._exited:
+            self._slots.remove(process.slot)
+            self._rig.slots.give_back(process.slot)
             self._planned.pop(process, None)
             self._lasting |= blind_spots.left_behind(process)
             self._namer.forget(process.id)

@@ -14,6 +14,7 @@ class Gpu(Record, frozen=True):
     power_limit_w: float | None = None
     max_sm_clock_mhz: int | None = None
     mig: bool = False
+    minor: int | None = None  # the N of /dev/nvidiaN
 
 
 class GpuProcess(Part, frozen=True):

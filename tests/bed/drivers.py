@@ -26,6 +26,14 @@ def install_simulated(state):
     link.replace(state.drivers / SIMULATED)
 
 
+def show_on_node(cluster):
+    """Put the newest simulated driver where the GPU operator's driver container would, for the monitor to find."""
+    script = '[ "$1" -ef "$2" ] || { mkdir -p "$2" && mount --bind "$1" "$2"; }'
+    cluster.on_node(
+        "sh", "-c", script, "-", cluster.state.drivers / SIMULATED / "lib64", "/run/nvidia/driver/usr/lib64"
+    )
+
+
 def install_real(state, version):
     """Install one of NVIDIA's own drivers. They are large, so this waits until a pod needs one."""
     with locked(state.drivers / f"{version}.lock"):

@@ -115,6 +115,7 @@ def _load(cluster, built):
     containerd = ["test", "-S", "/run/containerd/containerd.sock"]
     _wait(cluster, cluster.state.node_pid.exists, "the node's namespaces")
     _wait(cluster, lambda: cluster.on_node(*containerd, check=False).returncode == 0, "containerd")
+    drivers.show_on_node(cluster)
     for image in built:
         cluster.load_image(image)
 

@@ -19,28 +19,31 @@ _MAX_PIDS = 256
 _UUID = re.compile(rb"(?:GPU|MIG)-[0-9a-fA-F-]{36}")
 
 
-def device_nodes(process_dir: Path) -> tuple[DeviceNode, ...]:
+def device_nodes(process_dir: Path, directory: str = "/dev") -> tuple[DeviceNode, ...]:
     """The target's nodes that NVML needs. They are named anew from their numbers, as the target chose the names."""
     nodes = set()
-    for major, minor in _character_devices(process_dir / "root", "/dev"):
+    for major, minor in _character_devices(process_dir / "root", directory):
         if major == _NVIDIA_MAJOR and minor == _CONTROL_MINOR:
             nodes.add(DeviceNode("nvidiactl", major, minor))
         elif major == _NVIDIA_MAJOR and minor <= _LAST_GPU_MINOR:
             nodes.add(DeviceNode(f"nvidia{minor}", major, minor))
     caps_major = re.search(r"^ *(\d+) nvidia-caps$", Path("/proc/devices").read_text(), re.MULTILINE)
-    for major, minor in _character_devices(process_dir / "root", "/dev/nvidia-caps"):
+    for major, minor in _character_devices(process_dir / "root", f"{directory}/nvidia-caps"):
         if caps_major and major == int(caps_major[1]) and minor >= _FIRST_SLICE_MINOR:
             nodes.add(DeviceNode(f"nvidia-caps/nvidia-cap{minor}", major, minor))
     return tuple(sorted(nodes, key=lambda node: node.name))
 
 
+def gpu_minors(nodes: Sequence[DeviceNode]) -> tuple[int, ...]:
+    return tuple(node.minor for node in nodes if node.major == _NVIDIA_MAJOR and node.minor <= _LAST_GPU_MINOR)
+
+
 def claim(process_dir: Path, pids: Sequence[int], nodes: Sequence[DeviceNode]) -> Claim:
     watched = tuple(pids[:_MAX_PIDS])
-    minors = tuple(node.minor for node in nodes if node.major == _NVIDIA_MAJOR and node.minor <= _LAST_GPU_MINOR)
-    if minors and not _sees_every_device(process_dir):
+    if (minors := gpu_minors(nodes)) and not sees_every_device(process_dir):
         return Claim(watched, given_minors=minors)
     held = {minor for pid in watched for minor in _open_minors(process_dir.with_name(str(pid)))}
-    return Claim(watched, named_uuids=_named_uuids(process_dir), only_open_minor=held.pop() if len(held) == 1 else None)
+    return Claim(watched, named_uuids=named_uuids(process_dir), only_open_minor=held.pop() if len(held) == 1 else None)
 
 
 def _character_devices(root: Path, directory: str) -> Iterator[tuple[int, int]]:
@@ -54,7 +57,7 @@ def _character_devices(root: Path, directory: str) -> Iterator[tuple[int, int]]:
                 yield os.major(status.st_rdev), os.minor(status.st_rdev)
 
 
-def _sees_every_device(process_dir: Path) -> bool:
+def sees_every_device(process_dir: Path) -> bool:
     """As a privileged container does, and a process that is in no container."""
     bounding_set = re.search(rb"^CapBnd:\s*(\w+)$", (process_dir / "status").read_bytes(), re.MULTILINE)
     return not bounding_set or bool(int(bounding_set[1], 16) & _CAP_SYS_ADMIN) or shares_namespace(process_dir, "mnt")
@@ -68,9 +71,13 @@ def _open_minors(process_dir: Path) -> Iterator[int]:
                     yield int(match[1])
 
 
-def _named_uuids(process_dir: Path) -> tuple[str, ...]:
+def named_uuids(process_dir: Path) -> tuple[str, ...]:
     """Only UUIDs count: the variable may also hold indices, "all" or "void", which say nothing."""
+    return tuple(uuid.decode() for uuid in _UUID.findall(visible_devices_variable(process_dir))[:MAX_GPUS])
+
+
+def visible_devices_variable(process_dir: Path) -> bytes:
     for variable in (process_dir / "environ").read_bytes().split(b"\0"):
         if variable.startswith(b"NVIDIA_VISIBLE_DEVICES="):
-            return tuple(uuid.decode() for uuid in _UUID.findall(variable)[:MAX_GPUS])
-    return ()
+            return variable.partition(b"=")[2]
+    return b""

@@ -11,7 +11,7 @@ import msgspec
 import pynvml
 
 from kubectl_gpudebug.agent.nvml.messages import Failure, Setup, decode_claim, encode_line
-from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
+from kubectl_gpudebug.agent.nvml.sampler import NODE_ROUND_S, ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.sandbox import confine
 
 
@@ -33,8 +33,9 @@ def main() -> None:
 def _serve(sampler: Sampler, claims: BinaryIO, reports: BinaryIO) -> None:
     line = claims.readline()
     while line:
-        due_at = time.monotonic() + ROUND_S
-        for report in sampler.take_round(decode_claim(line)):
+        claim = decode_claim(line)
+        due_at = time.monotonic() + (NODE_ROUND_S if claim.whole_node else ROUND_S)
+        for report in sampler.take_round(claim):
             reports.write(encode_line(report))
         while line and select.select([claims], [], [], max(0, due_at - time.monotonic()))[0]:
             line = claims.readline()

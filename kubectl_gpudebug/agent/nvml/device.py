@@ -48,6 +48,7 @@ class Device:
             power_limit_w=_watts(ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, self.board)),
             max_sm_clock_mhz=ask(pynvml.nvmlDeviceGetMaxClockInfo, self.board, pynvml.NVML_CLOCK_SM),
             mig=self._mig,
+            minor=self.minor,
         )
 
     def sample(self) -> GpuSample:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -24,6 +24,14 @@ _DIRECTORIES = (
     "/usr/lib/nvidia/tesla",  # Bottlerocket
     f"/{_MACHINE}-bottlerocket-linux-gnu/sys-root/usr/lib/nvidia/tesla",
     "/usr/lib/wsl/lib",
+)
+DRIVER_CONTAINER_ROOT = "/run/nvidia/driver"  # the GPU operator's
+_NODE_DIRECTORIES = (
+    *(DRIVER_CONTAINER_ROOT + directory for directory in _DIRECTORIES),
+    "/home/kubernetes/bin/nvidia/lib64",  # GKE
+    *_DIRECTORIES,
+    "/usr/local/glibc/usr/lib",  # Talos
+    "/usr/local/lib",
 )
 
 
@@ -47,25 +55,47 @@ def open_library(process_dir: Path, volume_paths: Sequence[str], trust_any: bool
             return "is in a user namespace, where a process can make its own mounts"
         return doubt_in_container(library, root, mounts, volume_paths)
 
-    doubts = []
-    for path in dict.fromkeys(_candidates(process_dir, [] if local else mounts)):
-        try:
-            with pin(root, path) as library:
-                if not stat.S_ISREG(library.status.st_mode):
-                    continue
-                if trust_any or (doubt := doubt_about(library)) is None:
-                    return Library(library.open_for_reading(), library.path)
-                doubts.append(f"{library.path} {doubt}")
-        except OSError:
-            continue
-    if doubts:
-        raise GpuDebugError(f"NVML was not loaded, because {doubts[0]}", "If you trust that file, add --trust-nvml.")
+    paths = _candidates(process_dir, [] if local else mounts)
+    remedy = "If you trust that file, add --trust-nvml."
+    if library := _first_trusted(root, paths, (lambda _: None) if trust_any else doubt_about, remedy):
+        return library
     raise GpuDebugError(
         f"the target has no {_SONAME}",
         "Check that NVIDIA's driver is installed."
         if local
         else "Check that the container asks for a GPU, and that NVIDIA_DRIVER_CAPABILITIES includes utility.",
     )
+
+
+def open_node_library(root: Path, directory: str | None = None) -> Library:
+    """The node's own NVML, in `directory` or else wherever drivers are installed. `root` is the node's."""
+    paths = (PurePosixPath(each, _SONAME) for each in ([directory] if directory else _NODE_DIRECTORIES))
+    if library := _first_trusted(root, paths, doubt_on_this_machine, "Let only root change the node's driver."):
+        return library
+    raise GpuDebugError(
+        f"the node has no {_SONAME} in {directory or 'the usual places'}",
+        "Give the monitor the directory of the node's driver with --nvml-directory.",
+    )
+
+
+def _first_trusted(
+    root: Path, paths: Iterable[PurePosixPath], doubt_about: Callable[[Pinned], str | None], remedy: str
+) -> Library | None:
+    """None if there is no such file. Raises GpuDebugError if there are only doubtful ones."""
+    doubts = []
+    for path in dict.fromkeys(paths):
+        try:
+            with pin(root, path) as library:
+                if not stat.S_ISREG(library.status.st_mode):
+                    continue
+                if (doubt := doubt_about(library)) is None:
+                    return Library(library.open_for_reading(), library.path)
+                doubts.append(f"{library.path} {doubt}")
+        except OSError:
+            continue
+    if doubts:
+        raise GpuDebugError(f"NVML was not loaded, because {doubts[0]}", remedy)
+    return None
 
 
 def _candidates(process_dir: Path, mounts: Sequence[Mount]) -> Iterator[PurePosixPath]:

@@ -41,6 +41,7 @@ class Claim(Part, frozen=True):
     given_minors: tuple[int, ...] = ()  # where there are any, they settle it
     named_uuids: tuple[str, ...] = ()
     only_open_minor: int | None = None
+    whole_node: bool = False  # every GPU, at a pace fit for months
 
 
 class Round(Record, frozen=True):

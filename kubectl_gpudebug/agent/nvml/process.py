@@ -66,6 +66,11 @@ class NvmlProcess:
     def fileno(self) -> int:
         return self._reports.fileno()
 
+    @property
+    def running(self) -> bool:
+        """Even after `close`, if it is stuck inside the driver."""
+        return self._child.poll() is None
+
     def seconds_left(self) -> float:
         return max(0.0, self._heard_at + self._limit_s - time.monotonic())
 

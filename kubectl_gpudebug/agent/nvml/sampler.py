@@ -12,6 +12,7 @@ from kubectl_gpudebug.agent.nvml.messages import Claim, Report, Round
 from kubectl_gpudebug.records.gpu import Xid
 
 ROUND_S = 0.25
+NODE_ROUND_S = 0.5
 _PROCESSES_EVERY_ROUNDS = 4
 _PCIE_EVERY_ROUNDS = 8
 _MAX_XIDS_A_ROUND = 16
@@ -63,6 +64,8 @@ class Sampler:
 
 
 def _is_claimed(device: Device, claim: Claim) -> bool:
+    if claim.whole_node:
+        return True
     if claim.given_minors and device.minor is not None:
         return device.minor in claim.given_minors
     if claim.given_minors:

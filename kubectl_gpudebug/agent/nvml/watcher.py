@@ -46,6 +46,11 @@ class GpuWatcher:
         self._thread = threading.Thread(target=self._run, name="nvml", daemon=True)
         self._thread.start()
 
+    @property
+    def finished(self) -> bool:
+        """It has failed or been closed, and its child has gone."""
+        return not self._thread.is_alive() and not (self._child and self._child.running)
+
     def watch(self, pids: Sequence[int]) -> None:
         """These are now the target's processes, the likeliest to have NVML first. Never blocks."""
         if not self._closed:

@@ -138,7 +138,6 @@ def constants(page_bytes: int) -> dict[str, int]:
         "MAX_TALLIES": MAX_TALLIES,
         "MAX_BATCH": MAX_BATCH,
         "NAME_BYTES": NAME_BYTES,
-        "EVENT_PAGES": EVENT_RING_BYTES // page_bytes,
         "LOOKUP_PAGES": LOOKUP_RING_BYTES // page_bytes,
         "ONE_AT": _ONE_AT,
         "ARGUMENTS_AT": _ARGUMENTS_AT,

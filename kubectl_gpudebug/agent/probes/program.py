@@ -24,10 +24,13 @@ _REGISTER_ARGUMENTS = {"x86_64": 6, "aarch64": 8}
 class Program:
     """The loaded programs and their maps."""
 
-    def __init__(self, method: Literal["multi", "perf"]) -> None:
+    def __init__(self, method: Literal["multi", "perf"], *, single_calls: bool = True) -> None:
+        """Without `single_calls` the probes keep totals alone, and `events` stays empty."""
         self.method = method
         self._bcc = import_bcc()
+        event_ring_bytes = layout.EVENT_RING_BYTES if single_calls else mmap.PAGESIZE
         constants = layout.constants(mmap.PAGESIZE)
+        constants |= {"SINGLE_CALLS": single_calls * 1, "EVENT_PAGES": event_ring_bytes // mmap.PAGESIZE}
         if not policy.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True):
             constants["WITH_ENTRY_ALONE"] = 1  # a quarter of the compile time, so only where it may be needed
         try:
@@ -38,7 +41,7 @@ class Program:
         self.threads = self._map("threads", layout.THREAD_KEY.size, ctypes.sizeof(layout.ThreadState))
         self.totals = self._map("totals", layout.TALLY_KEY.size, layout.TALLY.size)
         self.details = self._map("details", layout.TALLY_KEY.size, layout.TALLY.size)
-        self.events = Ring(self._fd("events"), layout.EVENT_RING_BYTES, EVENT.size)
+        self.events = Ring(self._fd("events"), event_ring_bytes, EVENT.size)
         self.lookups = Ring(self._fd("lookups"), layout.LOOKUP_RING_BYTES, layout.LOOKUP.size)
         states = layout.ProcessState * layout.MAX_PROCESSES
         self.processes = states.from_buffer(mmap.mmap(self._fd("processes"), ctypes.sizeof(states)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kubectl_gpudebug.agent.discovery import own_tids
 from kubectl_gpudebug.agent.probes import layout
-from kubectl_gpudebug.agent.probes.syscalls import Map
+from kubectl_gpudebug.agent.probes.slots import MapPart
 
 _CROWDED = layout.MAX_TALLIES // 2
 _CROWDED_THREADS = 64
@@ -27,7 +27,7 @@ class Change(NamedTuple):
 
 
 class TallyReader:
-    def __init__(self, tallies: Map, *, evict: bool) -> None:
+    def __init__(self, tallies: MapPart, *, evict: bool) -> None:
         """With `evict`, idle entries make room when the map gets crowded."""
         self._map = tallies
         self._evict = evict
@@ -36,7 +36,7 @@ class TallyReader:
     def changes(self) -> dict[int, list[Change]]:
         """By slot."""
         now = dict(self._map.items())
-        if self._evict and len(now) > _CROWDED:
+        if self._evict and self._map.whole_count > _CROWDED:
             idle = [key for key, value in now.items() if self._last.get(key) == value]
             # Taking an entry gives its final value, so that a call since the reading above still counts.
             now.update((key, self._map.take(key) or now[key]) for key in idle)
@@ -68,7 +68,7 @@ class ThreadChange(NamedTuple):
 
 
 class ThreadReader:
-    def __init__(self, threads: Map) -> None:
+    def __init__(self, threads: MapPart) -> None:
         self._map = threads
         self._last: dict[bytes, layout.ThreadState] = {}
 

@@ -141,7 +141,8 @@ static __always_inline void count_call(u16 slot, struct process *process, struct
         .a = code};
     add_total(process, &key, 1, duration_ns, call->size);
     thread->calls++;
-    send_event(process, thread, call, duration_ns, code);
+    if (SINGLE_CALLS)
+        send_event(process, thread, call, duration_ns, code);
 }
 
 /* A gap is time in which no thread of the process is in a traced call. */
