@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from kubectl_gpudebug.commands.input_file import READ_ERRORS
+from kubectl_gpudebug.input_file import READ_ERRORS
 
 MAX_EVENT_CHARACTERS = 1 << 20
 

@@ -9,9 +9,9 @@ import msgspec
 
 from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.commands.export_formats import Event, Format
-from kubectl_gpudebug.commands.input_file import open_text
 from kubectl_gpudebug.commands.json_export import JsonExport
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.input_file import open_text
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram
 
 MAX_KEPT = 200

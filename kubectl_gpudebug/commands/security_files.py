@@ -9,11 +9,11 @@ from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.commands.baseline_file import baseline_text, read_baseline
 from kubectl_gpudebug.commands.export_formats import HUBBLE, TETRAGON, Format
-from kubectl_gpudebug.commands.input_file import open_text
 from kubectl_gpudebug.commands.output_file import OutputFile
 from kubectl_gpudebug.commands.pod_events import PodEvents, check_export
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.input_file import open_text
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.security import Baseline, SeenFlow, SeenProgram, Sightings
 from kubectl_gpudebug.records.source import RecordSource

@@ -13,8 +13,8 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 import yaml
 
-from kubectl_gpudebug.commands.input_file import READ_ERRORS, open_text
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.input_file import READ_ERRORS, open_text
 
 MAX_CHARACTERS = 4 << 20
 
