@@ -66,16 +66,18 @@ class Allocation(Part, frozen=True):
     """Such as nvidia.com/gpu. For a claim, its driver, or its device class until it is allocated."""
     count: int | None
     containers: tuple[str, ...] = ()
+    shared: bool = False
+    """Other pods may get the same device: true of every share, and of some slices and claims."""
 
 
 class Activity(Part, frozen=True):
-    """CUDA calls, which only the monitor sees. Rates need two scrapes."""
+    """CUDA calls, which only the monitor sees."""
 
     launches_per_s: Figure | None = None
     htod_bytes_per_s: Figure | None = None
     dtoh_bytes_per_s: Figure | None = None
     errors: Figure | None = None
-    """Failed calls since the monitor met the pod."""
+    """Failed calls since the monitor met the pod, without mere answers such as "not ready"."""
     estimated: bool = False
     """The monitor traced part of the time, and the rates are scaled up."""
 

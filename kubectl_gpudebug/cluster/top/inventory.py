@@ -1,0 +1,79 @@
+"""Kubernetes's objects as a fleet that has no figures yet."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from kubectl_gpudebug.analysis.fleet import Allocation, Fleet, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.cluster.top.allocations import Claims, capacity, claim_allocations, model, resource_allocations
+from kubectl_gpudebug.cluster.top.objects import Node, Pod
+from kubectl_gpudebug.cluster.top.scope import Scope
+
+_LONGEST_MESSAGE = 1000
+
+
+def inventory(
+    scope: Scope, pods: Iterable[Pod], nodes: Mapping[str, Node], claims: Claims | None, now: datetime
+) -> Fleet:
+    """It has every pod that runs, since one can use a GPU without asking for it."""
+    running, pending = [], []
+    allocated: Counter[str] = Counter()
+    counted_claims = set()
+    for pod in sorted(pods, key=lambda pod: pod.key):
+        node_name = pod.spec.node_name
+        node = nodes.get(node_name)
+        allocations = resource_allocations(pod, node)
+        units = sum(each.count or 0 for each in allocations)
+        for name, allocation in claim_allocations(pod, claims):
+            allocations.append(allocation)
+            if node_name and (claim := (pod.metadata.namespace, name, node_name)) not in counted_claims:
+                counted_claims.add(claim)
+                units += allocation.count or 0
+        if node_name and (allocations or scope.pod):
+            allocated[node_name] += units
+        if status := _status(pod):
+            running.append(GpuPod(*pod.key, node_name, pod.metadata.uid, status, model(node), tuple(allocations)))
+        elif allocations or scope.pod:
+            pending.append(_pending(pod, tuple(allocations), now))
+
+    offering = [name for name, node in nodes.items() if scope.whole_cluster and (capacity(node) or model(node))]
+    claimed = {node for _, _, node in counted_claims}
+    shown = [
+        _node(name, nodes.get(name), allocated[name], scope.whole_cluster and name not in claimed)
+        for name in sorted({*allocated, *offering})
+    ]
+    return Fleet(tuple(running), tuple(pending), tuple(shown))
+
+
+def _status(pod: Pod) -> str:
+    """Empty for a pod that waits. An init container may already be using the GPU."""
+    status = pod.status
+    if status.phase == "Pending" and not any(each.state.running for each in status.init_container_statuses):
+        return ""
+    if pod.metadata.deletion_timestamp:
+        return "Terminating"
+    troubles = (each.state.waiting.reason for each in status.container_statuses if each.state.waiting)
+    trouble = next((reason for reason in troubles if reason not in ("", "PodInitializing")), "")
+    return trouble or ("Init" if status.phase == "Pending" else status.phase)
+
+
+def _pending(pod: Pod, allocations: tuple[Allocation, ...], now: datetime) -> PendingPod:
+    status = pod.status
+    waits = [each.state.waiting for each in status.init_container_statuses + status.container_statuses]
+    reasons = [
+        *((each.reason, each.message) for each in status.conditions if each.type == "PodScheduled"),
+        *((wait.reason, wait.message) for wait in waits if wait),
+    ]
+    reason, message = next((each for each in reasons if each[0]), ("Pending", ""))
+    created = pod.metadata.creation_timestamp
+    waiting_s = max(0.0, (now - datetime.fromisoformat(created)).total_seconds()) if created else None
+    return PendingPod(*pod.key, reason, message[:_LONGEST_MESSAGE], pod.spec.node_name, allocations, waiting_s)
+
+
+def _node(name: str, node: Node | None, allocated: int, all_counted: bool) -> GpuNode:
+    if not node:
+        return GpuNode(name, allocated=allocated)
+    status = ("Ready" if node.ready else "NotReady") + (",SchedulingDisabled" if node.spec.unschedulable else "")
+    offered = capacity(node)
+    free = max(0, offered - allocated) if offered is not None and all_counted else None
+    return GpuNode(name, status, model(node), offered, allocated, free)
