@@ -46,6 +46,7 @@ _XIDS: dict[int, tuple[XidClass, str]] = {
     120: ("hardware", "the GPU's firmware failed"),
     140: ("hardware", "a memory error that was not recovered"),
 }
+HARDWARE_XIDS = tuple(code for code, (kind, _) in _XIDS.items() if kind == "hardware")
 
 
 def classify(error: ErrorSummary) -> ErrorClass:

@@ -20,9 +20,13 @@ class Sample(NamedTuple):
     def series(self) -> int:
         return len(self.buckets) + 2 if self.buckets else 1
 
+    def named_labels(self) -> dict[str, str]:
+        """An empty one is unknown, and so absent."""
+        return {name: text for name, text in zip(self.metric.labels, self.labels, strict=True) if text}
+
 
 def label(text: object, longest: int = MAX_LABEL) -> str:
-    """Whatever reads a label may print it. Prometheus takes an empty one as absent."""
+    """Whatever reads a label may print it."""
     return "" if text is None else printable(str(text)[:longest])[:longest]
 
 

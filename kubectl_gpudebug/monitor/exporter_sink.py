@@ -1,6 +1,5 @@
 """Turns one container's records into samples."""
 
-import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -27,7 +26,7 @@ from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit, Targ
 STALE_S = 30
 MAX_LISTED_PROCESSES = 16
 _MAX_PROCESSES = 4096
-_MAX_BLIND_SPOT_KINDS = 16
+_MAX_BLIND_SPOT_KINDS = 32
 _LONGEST_NAME = 253  # that Kubernetes allows
 
 
@@ -104,7 +103,7 @@ class Sink:
         yield from self._devices.xids.samples()
         yield from self._calls.errors.samples()
         yield from self._estimates.counters(errors_known=errors_known)
-        kinds = {label(re.split(r"[:/\s]|-\d", key)[0]) for key in self._blind_spots}
+        kinds = {label(key) for key in self._blind_spots}
         yield from (Sample(metrics.BLIND_SPOT, (kind,), 1) for kind in sorted(kinds)[:_MAX_BLIND_SPOT_KINDS])
         yield from self._devices.samples(now_s - STALE_S)
         yield from self._devices.sharing(gpu_users, self._watch.gpus)

@@ -27,7 +27,7 @@ class _Families(Collector):
         families = {each: Family(each.name.removesuffix("_total"), each.help, each.type) for each in METRICS}
         for sample in self._samples:
             family, name = families[sample.metric], sample.metric.name
-            labels = {key: text for key, text in zip(sample.metric.labels, sample.labels, strict=True) if text}
+            labels = sample.named_labels()
             if not sample.buckets:
                 family.add_sample(name, labels, sample.value)
                 continue

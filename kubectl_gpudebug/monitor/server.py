@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import socket
 import socketserver
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.exporter import Exporter, Reader
 from kubectl_gpudebug.monitor.exporter_text import CONTENT_TYPE, render
 from kubectl_gpudebug.monitor.metrics import PORT
+from kubectl_gpudebug.monitor.otlp import start_push
 
 MAX_CONNECTIONS = 32
 _TIMEOUT_S = 10
@@ -49,11 +51,18 @@ class Server(socketserver.ThreadingTCPServer):
         self._rendering = threading.Lock()
         self._rested_s = 0.0
         self._connections: list[socket.socket] = []
+        self._stop_push = None
+        try:
+            self._stop_push = start_push(exporter)
+        except GpuDebugError as error:
+            print(f"warning: nothing is pushed, because {error.cause}. {error.next_step}", file=sys.stderr, flush=True)
         threading.Thread(target=self.serve_forever, name="metrics", daemon=True).start()
 
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+        if self._stop_push:
+            self._stop_push()
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -86,7 +95,7 @@ class Server(socketserver.ThreadingTCPServer):
             self._rendering.release()
 
     def _reader(self, scraper: tuple[str, str]) -> Reader:
-        self._readers[scraper] = self._readers.pop(scraper, None) or Reader()
+        self._readers[scraper] = self._readers.pop(scraper, Reader())
         if len(self._readers) > _MAX_READERS:
             del self._readers[next(iter(self._readers))]
         return self._readers[scraper]
