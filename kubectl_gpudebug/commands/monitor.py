@@ -155,6 +155,48 @@ def manifest(
     print_objects(manifests(_settings(typed), with_namespace=with_namespace), output)
 
 
+@monitor.command()
+def dashboard(debug: options.Debug = False) -> None:
+    """Print a Grafana dashboard, as JSON.
+
+    It puts CUDA errors, launch latency and transfer rates beside DCGM's utilisation, power and temperature, by pod.
+
+    \b
+    Example:
+      kubectl gpu-debug monitor dashboard > gpu-debug.json
+    """
+    from kubectl_gpudebug.commands.monitor_documents import print_objects
+    from kubectl_gpudebug.monitor.dashboard import dashboard
+
+    print_objects([dashboard()], flags.DocumentFormat.json)
+
+
+@monitor.command()
+def alerts(
+    as_object: Annotated[
+        bool, typer.Option("--prometheus-rule", help="Print a PrometheusRule, for the Prometheus Operator.")
+    ] = False,
+    labels: flags.RuleLabels = None,
+    namespace: flags.Namespace = None,
+    output: flags.Document = flags.DocumentFormat.yaml,
+    debug: options.Debug = False,
+) -> None:
+    """Print Prometheus alert rules, each with the command to run.
+
+    \b
+    Examples:
+      kubectl gpu-debug monitor alerts > gpu-debug.rules.yml
+      kubectl gpu-debug monitor alerts --prometheus-rule --label release=prometheus | kubectl apply -f -
+    """
+    from kubectl_gpudebug.commands.monitor_documents import print_objects
+    from kubectl_gpudebug.monitor.alerts import prometheus_rule, rule_file
+
+    if labels and not as_object:
+        raise typer.BadParameter("--label labels a PrometheusRule, so it needs --prometheus-rule")
+    home = namespace or DEFAULT_NAMESPACE
+    print_objects([prometheus_rule(home, flags.split_pairs(labels)) if as_object else rule_file(home)], output)
+
+
 def _settings(typed: typer.Context) -> Settings:
     """From the flags that `install` and `manifest` share."""
     from kubectl_gpudebug.cluster.image import checked_image

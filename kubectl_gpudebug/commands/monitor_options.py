@@ -104,7 +104,6 @@ def _labels(flag: str, help: str) -> Any:
 
 Namespace = Annotated[str | None, _namespace(f"The monitor's own namespace. Default: {DEFAULT_NAMESPACE}.")]
 AnyNamespace = Annotated[str | None, _namespace("The monitor's own namespace. Default: wherever it is.")]
-RuleNamespace = Annotated[str | None, _namespace("The PrometheusRule's namespace.")]
 NodeSelector = Annotated[
     list[str] | None,
     typer.Option("--node-selector", metavar="SELECTOR", help="Run on these nodes. Default: known GPU node labels."),

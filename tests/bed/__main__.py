@@ -19,6 +19,7 @@ def prepare():
     if not tools.why_unprivileged():
         lifecycle.prepare()
         tools.install_browser()
+        tools.prometheus_program("promtool")
 
 
 def prepare_bench():

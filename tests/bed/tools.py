@@ -104,11 +104,25 @@ def install_packages(packages=INSTALLED_PACKAGES):
             quiet = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
             run("apt-get", "install", "--yes", "--no-install-recommends", *to_install, env=quiet)
         if to_unpack:
-            say(f"Unpacking into {_UNPACKED}: {' '.join(to_unpack)}")
-            with tempfile.TemporaryDirectory() as downloads:
-                run("apt-get", "download", *to_unpack, cwd=downloads)
-                for package in Path(downloads).glob("*.deb"):
-                    run("dpkg-deb", "--extract", package, _UNPACKED)
+            _unpack(to_unpack)
+
+
+def prometheus_program(name):
+    """The path of `prometheus` or `promtool`. Debian 12 has both in one package, and later releases have two."""
+    with locked(CACHE / "packages.lock"):
+        for package in dict.fromkeys(("prometheus", name)):
+            if _missing({package: name}):
+                run("apt-get", "update", check=False)
+                _unpack([package])
+        return shutil.which(name, path=search_path())
+
+
+def _unpack(packages):
+    say(f"Unpacking into {_UNPACKED}: {' '.join(packages)}")
+    with tempfile.TemporaryDirectory() as downloads:
+        run("apt-get", "download", *packages, cwd=downloads)
+        for package in Path(downloads).glob("*.deb"):
+            run("dpkg-deb", "--extract", package, _UNPACKED)
 
 
 def _missing(packages):
