@@ -15,7 +15,7 @@ from kubectl_gpudebug.cluster.preflight import explain_pod_security
 from kubectl_gpudebug.errors import GpuDebugError
 
 _ANOTHER = "Name a namespace that admits privileged pods with --agent-namespace."
-_RIGHTS = "--verb=get,list,watch,create,patch,delete --resource=jobs.batch,pods,pods/exec"
+_RIGHTS = {"jobs.batch": "create,patch,delete", "pods": "get,list,watch,create", "pods/exec": "get,create"}
 
 
 class _JobSpec(Object, frozen=True):
@@ -51,10 +51,14 @@ def explain_job_denial(error: ApiError, job: AgentJob) -> GpuDebugError:
     if refusal := explain_pod_security(error, job.namespace, _ANOTHER):
         return refusal
     if right := re.search(r'User "(.*)" cannot (\w+) resource "([\w/]+)"', error.message):
+        roles = (
+            f"  kubectl create role gpu-debug-via-node-{re.sub('[./]', '-', resource)} -n {job.namespace} "
+            f"--verb={verbs} --resource={resource}"
+            for resource, verbs in _RIGHTS.items()
+        )
         return GpuDebugError(
             f'user "{right[1]}" may not {right[2]} {right[3]} in namespace "{job.namespace}"',
-            "Ask a cluster administrator to bind you to this role:\n"
-            f"  kubectl create role gpu-debug-via-node -n {job.namespace} {_RIGHTS}",
+            "\n".join(["Ask a cluster administrator to bind you to these roles:", *roles]),
             reason="rights",
         )
     if error.status == 404:

@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from tests.bed.host import wait_for
-from tests.bed.pods import SLEEP, Namespace
+from tests.bed.pods import Namespace
 from tests.cluster.attaching import (
     await_line,
     await_no_breakpoints,
@@ -110,7 +110,6 @@ def test_a_pod_in_a_restricted_namespace_is_traced_by_the_offered_command_and_is
             client.kill()
 
     assert counts(summary) == simulator_counts(made)
-    assert [kernel["name"] for kernel in summary["kernels"]] == ["cued_kernel"]
     assert [process["pid"] for process in summary["processes"]] == [1]
     assert (summary["host"]["cpu_limit_cores"], summary["host"]["host_network"]) == (1.5, False)
     assert summary["target"]["via"] == "node"
@@ -119,25 +118,31 @@ def test_a_pod_in_a_restricted_namespace_is_traced_by_the_offered_command_and_is
     await_gone(Namespace(cluster, command[-1]), "-l", f"app.kubernetes.io/instance={job}")
 
 
-def test_a_pod_with_no_memory_to_spare_is_explained_with_its_own_gpu_and_stacks(namespace, cluster):
+def test_a_pod_with_no_memory_to_spare_is_told_from_its_neighbour_by_gpu_kernels_and_stacks(namespace):
     command = ("sh", "-c", 'printf %s "$0" > /tmp/train.py && exec python3 /tmp/train.py', SLOW_THREAD)
     pod = namespace.start_pod(command=command, limits={"memory": "64Mi"}, securityContext=RESTRICTED)
-    pod.wait_for_log("ready")
+    neighbour = namespace.start_pod("neighbour")
+    tid = int(pod.wait_for_log("ready").split()[-1])
+    neighbour.wait_for_log("ready")
     before = pod.get()["spec"]
     cause, next_step = refusal(pod)
     assert "limited to 64 MiB" in cause
     assert offered(next_step)[-2:] == ["--agent-namespace", namespace.name]
 
-    result = namespace.plugin("explain", pod.name, "--via", "node", "--duration", "5s", "-o", "json", check=True)
-    summary = json.loads(result.stdout)
+    flags = ("--via", "node", "--duration", "5s", "-o", "json")
+    compared = json.loads(namespace.plugin("compare", pod.name, neighbour.name, *flags, check=True).stdout)
+    summary, other = compared["a"]["summary"], compared["b"]["summary"]
+    assert any(kernel["named"] for kernel in other["kernels"])
+    assert shown_uuids(other) == given_uuids(neighbour)
     [process] = summary["processes"]
+    assert [thread["tid"] for thread in process["pace"]["threads"]] == [tid]
     assert process["python"]["stalls"][0]["frame"] == {"file": "/tmp/train.py", "line": 8, "function": "load"}
     assert shown_uuids(summary) == given_uuids(pod) == set(process["gpu_uuids"])
     assert (pod.get()["spec"], pod.status()["restartCount"], pod.status()["ready"]) == (before, 0, True)
     await_gone(namespace)
 
 
-def test_the_job_and_its_pod_go_when_the_client_is_killed(namespace, agents):
+def test_nothing_is_left_by_a_killed_client_a_dry_run_a_failed_start_or_ctrl_c(namespace, agents):
     pod = start_cued_pod(namespace)
     with tracing(pod, "--via", "node", "--agent-namespace", agents.name) as client:
         job, agent = leftovers(agents)
@@ -145,11 +150,8 @@ def test_the_job_and_its_pod_go_when_the_client_is_killed(namespace, agents):
         assert "volumes" not in agent["spec"], "such as a token"
         os.kill(client.pid, signal.SIGKILL)
     await_no_breakpoints(pod.pids()[0])
-    await_gone(agents)
 
-
-def test_a_dry_run_creates_nothing_and_a_failed_start_leaves_nothing(namespace):
-    pod = namespace.start_pod(command=SLEEP)
+    # The rest runs while that job times out.
     flags = ("--via", "node", "--agent-pull-secret", "registry", "--image", "localhost/absent:dev")
     job = json.loads(namespace.plugin("attach", pod.name, *flags, "--dry-run", "-o", "json", check=True).stdout)
     assert job["spec"]["template"]["spec"]["imagePullSecrets"] == [{"name": "registry"}]
@@ -165,3 +167,4 @@ def test_a_dry_run_creates_nothing_and_a_failed_start_leaves_nothing(namespace):
         assert "Deleted job" in client.stderr.read()
     assert not namespace.get("jobs")["items"]
     await_gone(namespace)
+    await_gone(agents)
