@@ -1,4 +1,4 @@
-"""Redraws docs/images/attach.svg from a real `attach` to the trainer pod that `make cluster-up` starts."""
+"""Redraws docs/images from real runs on the cluster that `make cluster-up` starts. Name some to redraw only those."""
 
 import contextlib
 import io
@@ -15,6 +15,8 @@ from rich.text import Text
 
 from kubectl_gpudebug.views.live.app import PALETTE
 from tests.bed.cluster import PLUGIN, Cluster
+from tests.bed.pods import Namespace, scenario
+from tests.cluster.monitoring import installed_monitor
 
 ROOT = Path(__file__).parents[1]
 COLUMNS, ROWS = 120, 34
@@ -36,7 +38,7 @@ SVG = """\
 """
 
 
-def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {TRACE_FOR}"):
+def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {TRACE_FOR}", linger_s=0):
     """The screen with its colours, as a terminal holds it once it shows `ready`."""
     with tempfile.TemporaryDirectory() as folder:
 
@@ -51,13 +53,14 @@ def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {T
             deadline = time.monotonic() + WAIT_S
             while not condition():
                 if (ended() and not condition()) or time.monotonic() > deadline:
-                    sys.exit(f"attach did not get that far. Its screen:\n{tmux('capture-pane', '-p', '-S', '-')}")
+                    sys.exit(f"The command did not get that far. Its screen:\n{tmux('capture-pane', '-p', '-S', '-')}")
                 time.sleep(0.3)
 
         options = ("set", "-g", "remain-on-exit", "on", ";", "set", "-g", "status", "off", ";")
         tmux(*options, "new-session", "-d", "-x", columns, "-y", rows, "env", "COLORTERM=truecolor", *command)
         try:
             wait_for(lambda: ready in tmux("capture-pane", "-p"))
+            time.sleep(linger_s)
             screen = tmux("capture-pane", "-p", "-e", "-N")
             tmux("send-keys", "q")
             wait_for(ended)
@@ -73,6 +76,29 @@ def to_svg(screen, title, columns=COLUMNS):
     return console.export_svg(title=title, theme=PALETTE, code_format=SVG, font_aspect_ratio=0.602, unique_id="t")
 
 
+def attach(_, environment):
+    return to_svg(
+        capture([PLUGIN, "attach", "trainer"], environment), "kubectl gpu-debug attach trainer (simulated GPU)"
+    )
+
+
+def top(cluster, environment):
+    columns = 150
+    namespace = Namespace(cluster, "ml")
+    namespace.create()
+    try:
+        namespace.start_pod("finetune-0")
+        namespace.start_pod("resnet-0", scenario("image-classifier"))
+        namespace.start_pod("resnet-1", scenario("image-classifier", "--workers", "0"))
+        namespace.start_pod("notebook", scenario("matmul-notebook"), shared_gpu=True)
+        namespace.start_pod("pretrain-0", gpus=64, wait=False)
+        with installed_monitor(namespace):
+            screen = capture([PLUGIN, "top", "-n", "ml"], environment, columns, 16, "input-starved", linger_s=25)
+    finally:
+        namespace.delete()
+    return to_svg(screen, "kubectl gpu-debug top -n ml (simulated GPUs)", columns)
+
+
 def main():
     cluster = Cluster()
     if not shutil.which("tmux"):
@@ -80,11 +106,11 @@ def main():
     if not cluster.kubeconfig.exists():
         sys.exit("There is no test cluster. Run `make cluster-up` first.")
     environment = {name: value for name, value in cluster.env.items() if name != "NO_COLOR"}
-    screen = capture([PLUGIN, "attach", "trainer"], environment)
-    image = ROOT / "docs/images/attach.svg"
-    image.parent.mkdir(exist_ok=True)
-    image.write_text(to_svg(screen, "kubectl gpu-debug attach trainer (simulated GPU)"))
-    print(f"Wrote {image.relative_to(ROOT)}")
+    for draw in (attach, top):
+        if draw.__name__ in sys.argv or not sys.argv[1:]:
+            image = ROOT / f"docs/images/{draw.__name__}.svg"
+            image.write_text(draw(cluster, environment))
+            print(f"Wrote {image.relative_to(ROOT)}")
 
 
 if __name__ == "__main__":

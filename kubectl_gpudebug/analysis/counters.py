@@ -51,7 +51,7 @@ def faults(gpu: GpuCounters) -> list[str]:
     rows = {"uncorrectable": gpu.uncorrectable_remapped_rows, "correctable": gpu.correctable_remapped_rows}
     return [
         *([f"last Xid {gpu.last_xid} (time unknown)"] if gpu.last_xid else []),
-        *(["a row could not be remapped"] if gpu.row_remap_failed else []),
+        *(["a row could not be remapped"] if gpu.row_remap_failure else []),
         *(f"{units.counted(count, 'row')} remapped for {kind} errors" for kind, count in rows.items() if count),
     ]
 

@@ -10,6 +10,8 @@ from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Container, Pod
 from kubectl_gpudebug.cluster.pod_trace import UNCHANGED, Progress
 from kubectl_gpudebug.cluster.targets import describe_target
+from kubectl_gpudebug.cluster.top.survey import pod_counters
+from kubectl_gpudebug.commands.hardware_counters import WithCounters
 from kubectl_gpudebug.commands.tracing import FoundPod, Trace, in_words
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
@@ -71,7 +73,10 @@ class Examination:
             except GpuDebugError as error:
                 source = self.give_up(found.advise(error))
             else:
-                source = _WithHistory(session, self._history, self._read_again)
+                counted = WithCounters(
+                    session, lambda: pod_counters(found.api, found.pod.metadata.namespace, found.pod.name)
+                )
+                source = _WithHistory(counted, self._history, self._read_again)
             yield source
 
     def give_up(self, refusal: GpuDebugError) -> RecordSource:

@@ -16,7 +16,7 @@ class GpuCounters(Part, frozen=True):
     pcie_replays: int | None = None
     correctable_remapped_rows: int | None = None
     uncorrectable_remapped_rows: int | None = None
-    row_remap_failed: bool | None = None
+    row_remap_failure: int | None = None  # 1 if a row could not be remapped
     last_xid: int | None = None  # 0 if there has been none. DCGM does not say when it was
 
 

@@ -159,6 +159,13 @@ def test_a_nearly_full_pod_is_refused_with_the_figures(node):
     assert "the pod uses 220 MiB of its 256 MiB, which leaves 36 MiB" in refusal.cause
 
 
+def test_reading_nvml_alone_fits_where_probes_do_not(node):
+    node.set_memory(POD, 256, 170)
+    assert node.refusal().reason == "memory-headroom"
+    node.engage(nvml_only=True)
+    assert node.memory_cap() < 86 * MIB
+
+
 def test_page_cache_is_not_use_but_shared_memory_is(node):
     node.set_memory(POD, 1000, 100, cache_mib=890)
     assert node.engage().shortage() is None
