@@ -10,9 +10,11 @@ import threading
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.node.agent import NodeAgent, NodeOptions
+from kubectl_gpudebug.agent.node.containers import Census
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.exporter import Exporter
-from kubectl_gpudebug.monitor.server import PORT, serve
+from kubectl_gpudebug.monitor.metrics import PORT
+from kubectl_gpudebug.monitor.server import serve
 
 _log = logging.getLogger("kubectl_gpudebug.monitor")
 
@@ -47,7 +49,7 @@ def _run(arguments: argparse.Namespace, stopped: threading.Event) -> None:
         arguments.allow_single_step,
     )
     exporter = Exporter(options.node)
-    agent = NodeAgent(options, exporter.open)
+    agent = NodeAgent(options, Census().take, exporter.open)
     server = serve(exporter, arguments.port, agent.healthy)
     _log.info("monitor %s serves port %d", __version__, server.port)
     try:

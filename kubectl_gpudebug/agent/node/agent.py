@@ -4,13 +4,13 @@ import logging
 import platform
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.node.backoff import Backoff
-from kubectl_gpudebug.agent.node.containers import LOG_LINKS, Census, Container
+from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.gpus import NodeGpus
 from kubectl_gpudebug.agent.node.heap import trim_heap
 from kubectl_gpudebug.agent.node.outlet import Sink
@@ -54,12 +54,13 @@ class _Known:
 
 
 class NodeAgent:
-    def __init__(self, options: NodeOptions, open_sink: Callable[[Target], Sink]) -> None:
-        """Compiles the probes, which takes seconds. Raises GpuDebugError if it cannot see the node's containers."""
-        _check_surroundings()
+    def __init__(
+        self, options: NodeOptions, census: Callable[[], Mapping[str, Container]], open_sink: Callable[[Target], Sink]
+    ) -> None:
+        """Compiles the probes, which takes seconds. `census` gives the running containers by ID."""
         self._options = options
         self._setting = _prepare(options, open_sink)
-        self._census = Census()
+        self._census = census
         self._gpus = NodeGpus(options.nvml_directory)
         self._known: dict[str, _Known] = {}
         self._leaving: list[ContainerWatch] = []
@@ -79,7 +80,7 @@ class NodeAgent:
             self._leave()
 
     def _step(self, now_s: float) -> None:
-        running = {id: each for id, each in self._census.take().items() if self._options.covers(each.names.namespace)}
+        running = {id: each for id, each in self._census().items() if self._options.covers(each.names.namespace)}
         for id in self._known.keys() - running.keys():
             if watch := self._known.pop(id).watch:
                 watch.stop()
@@ -149,15 +150,3 @@ def _prepare(options: NodeOptions, open_sink: Callable[[Target], Sink]) -> Setti
             why_not = f"CUDA calls: {error.cause}. Only NVML is read."
     _log.warning("%s", why_not)
     return Setting(options.node, open_sink, None, why_not)
-
-
-def _check_surroundings() -> None:
-    remedy = "Run it as `kubectl gpu-debug monitor manifest` describes."
-    if not LOG_LINKS.is_dir():
-        raise GpuDebugError(f"the monitor finds no {LOG_LINKS}, from which it takes the containers' names", remedy)
-    try:
-        alone = Path("/proc/1/ns/mnt").samefile("/proc/self/ns/mnt")
-    except PermissionError:
-        raise GpuDebugError("the monitor may not read the node's processes: it must be privileged", remedy) from None
-    if alone:
-        raise GpuDebugError("the monitor must run in a container that shares the node's PIDs (hostPID)", remedy)

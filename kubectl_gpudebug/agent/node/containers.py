@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kubectl_gpudebug.agent.discovery import Roll, read_proc
+from kubectl_gpudebug.errors import GpuDebugError
 
-LOG_LINKS = Path("/var/log/containers")
+_LOG_LINKS = Path("/var/log/containers")
 
 # Straight below the pod's cgroup: a container may make cgroups of any name further down. CRI-O's conmon is left out.
 _CGROUP = re.compile(rb"pod[0-9a-f_-]{32,36}(?:\.slice)?[/:](?:(?:cri-containerd|crio|docker)[-:])?([0-9a-f]{64})\b")
@@ -84,8 +85,9 @@ class LogLinks:
 class Census:
     """Lists the node's running containers. Of a process that it has met before, it reads nothing."""
 
-    def __init__(self, log_links: Path = LOG_LINKS) -> None:
-        self._links = LogLinks(log_links)
+    def __init__(self) -> None:
+        _check_surroundings()
+        self._links = LogLinks(_LOG_LINKS)
         self._roll = Roll(lambda pid, _: container_id(read_proc(pid, "cgroup")))
         self._names: dict[str, Names] = {}
 
@@ -97,3 +99,15 @@ class Census:
             pids[id].append(pid)
         self._names = {id: names for id in pids if (names := self._names.get(id) or self._links.names_of(id, pids[id]))}
         return {id: Container(id, names, tuple(pids[id])) for id, names in self._names.items()}
+
+
+def _check_surroundings() -> None:
+    remedy = "Run it as `kubectl gpu-debug monitor manifest` describes."
+    if not _LOG_LINKS.is_dir():
+        raise GpuDebugError(f"the monitor finds no {_LOG_LINKS}, from which it takes the containers' names", remedy)
+    try:
+        alone = Path("/proc/1/ns/mnt").samefile("/proc/self/ns/mnt")
+    except PermissionError:
+        raise GpuDebugError("the monitor may not read the node's processes: it must be privileged", remedy) from None
+    if alone:
+        raise GpuDebugError("the monitor must run in a container that shares the node's PIDs (hostPID)", remedy)

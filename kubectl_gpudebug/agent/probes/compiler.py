@@ -49,7 +49,7 @@ def compile_probes(bcc: ModuleType, constants: Mapping[str, int]) -> Any:
     text = "\n".join((_HERE / name).read_text() for name in _SOURCES)
     flags = [*(f"-D{name}={value}ULL" for name, value in constants.items()), *_FLAGS]
     with ThreadPoolExecutor(1, initializer=_hide_kernel_symbols) as thread:
-        return thread.submit(bcc.BPF, text=text, cflags=flags).result()
+        return thread.submit(bcc.BPF, text=text.encode(), cflags=flags).result()
 
 
 def _hide_kernel_symbols() -> None:

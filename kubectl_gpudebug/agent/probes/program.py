@@ -55,7 +55,8 @@ class Program:
         if name not in self._loaded:
             attach_type = syscalls.TRACE_UPROBE_MULTI if self.method == "multi" else -1
             try:
-                self._loaded[name] = self._module.load_func(name, self._bcc.BPF.KPROBE, attach_type=attach_type).fd
+                loaded = self._module.load_func(name.encode(), self._bcc.BPF.KPROBE, attach_type=attach_type)
+                self._loaded[name] = loaded.fd
             except Exception as error:
                 raise _refused(error) from error
         return self._loaded[name]
