@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api, ApiError
+from kubectl_gpudebug.cluster.api import Api, ApiError, Query
 from kubectl_gpudebug.cluster.objects import Object, Owner, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest import API_VERSIONS
@@ -73,9 +73,9 @@ def path_of_all(kind: str, namespace: str | None) -> str:
     return collection_path(group, namespace, resource) if namespace else f"{group}/{resource}"
 
 
-def get_if_there(api: Api, path: str, kind: type[T]) -> T | None:
+def get_if_there(api: Api, path: str, kind: type[T], query: Query | None = None) -> T | None:
     try:
-        return api.get(path, kind)
+        return api.get(path, kind, query)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -83,9 +83,9 @@ def get_if_there(api: Api, path: str, kind: type[T]) -> T | None:
 
 
 def list_of(api: Api, path: str, kind: type[T], **selectors: str) -> Iterator[T]:
+    """Nothing, if the cluster has no such resource."""
     query = {**selectors, "limit": "500"}
-    while True:
-        page = api.get(path, _Page, query)
+    while page := get_if_there(api, path, _Page, query):
         yield from (msgspec.json.decode(item, type=kind) for item in page.items or ())
         if not page.metadata.token:
             return

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.monitor_objects import Part, Stored, group_path, list_of, not_ours
+from kubectl_gpudebug.cluster.monitor_objects import Part, Stored, get_if_there, group_path, list_of, not_ours
 from kubectl_gpudebug.cluster.objects import Object, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest_settings import NAME, NAME_LABEL
@@ -94,7 +94,7 @@ def _reason_to_keep(api: Api, namespace: str) -> str | None:
 
 def _others_objects(api: Api, namespace: str, api_version: str) -> Iterator[str]:
     group = group_path(api_version)
-    for resource in api.get(group, _Resources).resources or ():
+    for resource in (get_if_there(api, group, _Resources) or _Resources()).resources or ():
         if resource.namespaced and {"list", "delete"} <= set(resource.verbs or ()) and resource.name != "events":
             for each in list_of(api, collection_path(group, namespace, resource.name), Stored):
                 name = f"{resource.name}/{each.metadata.name}"
