@@ -1,9 +1,13 @@
 """Where `top` gets its snapshots: a cluster, or a scrape alone."""
 
 import contextlib
+import dataclasses
 import functools
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -16,6 +20,9 @@ from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.cluster.top.survey import scrape_alone, snapshot
 from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod, reference_in
 from kubectl_gpudebug.errors import GpuDebugError
+
+_REREAD_S = 5.0
+_LARGEST_PIPE_BYTES = 257 << 20  # more than a scrape may be, so that one cut short here is refused
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class FleetSource:
 @contextlib.contextmanager
 def open_fleet(question: Question, *, live: bool) -> Iterator[FleetSource]:
     with contextlib.ExitStack() as cleanup:
+        if question.dcgm is not None:
+            question = dataclasses.replace(question, dcgm=_rereadable(question.dcgm, cleanup))
         try:
             source = _from_cluster(question, live, cleanup)
         except GpuDebugError as error:
@@ -47,6 +56,17 @@ def open_fleet(question: Question, *, live: bool) -> Iterator[FleetSource]:
                 raise
             source = _alone(question, question.dcgm, error, live, cleanup)
         yield source
+
+
+def _rereadable(dcgm: str, cleanup: contextlib.ExitStack) -> str:
+    """A pipe, such as <(curl ...), gives its text only once."""
+    with contextlib.suppress(OSError):  # whoever reads it next says why
+        if Path(dcgm).is_fifo():
+            copy = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "piped-scrape")
+            with open(dcgm, "rb") as pipe:
+                copy.write_bytes(pipe.read(_LARGEST_PIPE_BYTES))
+            return str(copy)
+    return dcgm
 
 
 def _from_cluster(question: Question, live: bool, cleanup: contextlib.ExitStack) -> FleetSource:
@@ -72,11 +92,16 @@ def _alone(question: Question, dcgm: str, why: GpuDebugError, live: bool, cleanu
     scope = Scope(namespace, pod="" if question.target is None else reference_in(question.target).name)
     note = Note("no-cluster", f"this is the scrape alone: {why.cause}", why.next_step)
 
-    def read() -> Fleet:
+    @functools.lru_cache(maxsize=1)
+    def read_in(_period: int) -> Fleet:
         fleet = scrape_alone(dcgm)
         pods = (pod for pod in fleet.pods if namespace in (None, pod.namespace) and scope.pod in ("", pod.name))
         return replace(fleet, pods=tuple(pods), notes=(note, *fleet.notes))
 
+    def read() -> Fleet:
+        return read_in(int((time.monotonic() - began_s) / _REREAD_S))
+
+    began_s = time.monotonic()
     first = read()
     if scope.pod and not first.pods:
         raise GpuDebugError(f'{why.cause}, and the scrape has no pod "{scope.pod}"', why.next_step)

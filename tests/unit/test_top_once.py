@@ -1,4 +1,7 @@
 import json
+import os
+import socket
+import threading
 
 import pytest
 
@@ -85,6 +88,22 @@ def test_a_namespace_narrows_a_scrape_and_json_has_every_field(saved):
     (trainer,) = document["pods"]
     assert trainer["figures"]["utilization_pct"] == {"value": 20, "source": "dcgm", "age_s": None, "shared": False}
     assert trainer["activity"]["launches_per_s"] is None
+
+
+def test_a_piped_scrape_survives_a_cluster_that_does_not_answer(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        cluster = {"name": "c", "cluster": {"server": f"http://127.0.0.1:{closed.getsockname()[1]}"}}
+        contexts = [{"name": "c", "context": {"cluster": "c"}}]
+        config = tmp_path / "config"
+        config.write_text(json.dumps({"current-context": "c", "clusters": [cluster], "contexts": contexts}))
+        os.mkfifo(pipe := tmp_path / "pipe")
+        threading.Thread(target=pipe.write_text, args=(scrape([Device(0, "trainer")]),), daemon=True).start()
+
+        done = run("top", "--dcgm", pipe, "--kubeconfig", config)
+
+    assert "trainer" in done.stdout
+    assert "this is the scrape alone: cannot reach" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from kubectl_gpudebug.views.top import cells
 
 KEYS = (
     ("up, down", "choose a row; also page up, page down, home and end"),
-    ("enter", "attach to the pod, after asking; on a node, list its pods"),
+    ("enter", "attach, after asking; on a node, list its pods"),
     ("d", "show the pod's GPUs, processes, findings and sources"),
     ("1, 2, 3", "list pods, nodes or Pending pods"),
     ("s, S, r", "sort by the next column or the one before; reverse"),

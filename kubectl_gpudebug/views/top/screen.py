@@ -67,7 +67,7 @@ def _one_pod(state: State, width: int, room: int) -> list[Text]:
     if (pod := state.pod) is None:
         return [Text(), Text("The pod has gone.", "yellow")]
     sections = list(detail.pod_sections(pod, width, state.since_s))
-    marks = list(state.history.get(PODS.identity(pod), ()))
+    marks = list(state.history.get(state.table.identity(pod), ()))
     if any(mark is not None for mark in marks):
         chart = sparkline(marks, 100, min(width, SPARK_MARKS), "green", rows=3)
         sections.insert(1, [Text.assemble(("UTIL", "bold cyan"), ("  the last two minutes", "dim")), *chart])
@@ -98,7 +98,8 @@ def _grid(state: State, rows: Sequence[Any], width: int) -> Grid:
     columns, by_column, since_s = [], [], state.since_s
     for field in state.fields:
         columns.append(_column(state, field, width))
-        by_column.append([field.cell(row, since_s) for row in rows])
+        shown = [field.cell(row, since_s) for row in rows]
+        by_column.append([cell._replace(text=_host(cell.text)) for cell in shown] if field.key == "node" else shown)
         if field.key == "util":
             marks = min(max(6, width // 13), 30)
             columns.append(Column("", left=True, least=marks, optional=2))
@@ -110,12 +111,19 @@ def _column(state: State, field: Field[Any], width: int) -> Column:
     column = field.column
     if field.key in ("namespace", "pod", "node"):
         # Measured over all rows, so that the columns stay put while the table scrolls.
-        longest = min(max(len(field.value(row) or "") for row in state.rows), _WIDEST_NAME)
+        names = {field.value(row) or "" for row in state.rows}
+        longest = min(max(map(len, map(_host, names) if field.key == "node" else names)), _WIDEST_NAME)
         share = width // (5 if column.stretch else 7)
         column = column._replace(least=longest, stretch=max(8, share) if column.stretch or longest > share else 0)
     if field.key == state.sort:
         column = column._replace(title=column.title + ("▲" if column.left != state.reverse else "▼"), optional=0)
     return column
+
+
+def _host(node: str) -> str:
+    """Without the domain, which all nodes share. The lines under the table have the whole name."""
+    host = node.partition(".")[0]
+    return node if host.isdigit() else host
 
 
 def _spark(state: State, identity: Hashable, marks: int) -> Cell:

@@ -13,6 +13,7 @@ from kubectl_gpudebug.views.top.table import Field, Table
 TABLES: tuple[Table[Any], ...] = (PODS, NODES, PENDING)
 SPARK_STEP_S = 2.0
 SPARK_MARKS = 60
+_MARKS_HELD = 2
 
 
 class State:
@@ -34,6 +35,7 @@ class State:
         self._selected: Hashable | None = None  # None until the user moves: the top row, whichever that is
         self._clock_s = clock_s
         self._marked_at_s = clock_s() - SPARK_STEP_S
+        self.fleet, self._taken_at_s = fleet, clock_s()
         self.take(fleet)
 
     @property
@@ -56,7 +58,10 @@ class State:
         return None if self.table is NODES else self.row
 
     def take(self, fleet: Fleet) -> None:
-        self.fleet, self._taken_at_s, self.failure = fleet, self._clock_s(), ""
+        """The same snapshot again is no news, so it goes on ageing."""
+        if fleet is not self.fleet:
+            self.fleet, self._taken_at_s = fleet, self._clock_s()
+        self.failure = ""
         if self.one_pod:
             self.table = PENDING if fleet.pending else PODS
         self._mark_history()
@@ -109,18 +114,18 @@ class State:
         self.position = next((at for at, identity in identities if identity == self._selected), nearest)
 
     def _mark_history(self) -> None:
-        """A mark every two seconds. The time in which no snapshot came is left blank."""
-        steps = int((self._taken_at_s - self._marked_at_s) / SPARK_STEP_S + 1e-6)
+        """A mark every two seconds. A long time without a snapshot is left blank."""
+        steps = int((self._clock_s() - self._marked_at_s) / SPARK_STEP_S + 1e-6)
         if not steps:
             return
         self._marked_at_s += steps * SPARK_STEP_S
-        blanks = [None] * min(steps - 1, SPARK_MARKS)
+        missed, since_s = min(steps - 1, SPARK_MARKS), self.since_s
         history = {}
         for table in TABLES[:2]:
             for row in table.rows(self.fleet):
                 identity, figure = table.identity(row), row.figures.utilization_pct
                 if marks := self.history.get(identity):
-                    marks.extend(blanks)
+                    marks.extend([marks[-1] if missed <= _MARKS_HELD else None] * missed)
                 marks = history[identity] = marks or deque(maxlen=SPARK_MARKS)
-                marks.append(figure.value if figure and not is_stale(figure, 0) else None)
+                marks.append(figure.value if figure and not is_stale(figure, since_s) else None)
         self.history = history
