@@ -22,9 +22,6 @@ class Scrape:
         assert len(rows) <= 1, rows
         return rows[0].value if rows else None
 
-    def warnings(self):
-        return {row.labels["finding"] for row in self.rows("finding_active") if row.labels["severity"] != "info"}
-
 
 class Node:
     """An exporter whose clock the test moves."""

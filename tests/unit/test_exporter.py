@@ -12,6 +12,7 @@ from kubectl_gpudebug.monitor.exporter import Reader
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import CallTotals, ErrorTotals
 from kubectl_gpudebug.records.trace import BlindSpot, ProcessExit, Target
+from tests.bed.tools import prometheus_program
 from tests.unit import traces as t
 from tests.unit.scrapes import Node, feed
 
@@ -26,7 +27,7 @@ def node():
 def everything(text=None):
     yield from t.training(gpus=2, text=text)
     yield Xid(f"GPU-0{text or ''}", t.EPOCH, 79)
-    yield GpuSample(f"GPU-0{text or ''}", t.EPOCH, throttle_reasons=("power-cap",), processes=(GpuProcess(41, 1),))
+    yield GpuSample(f"GPU-1{text or ''}", t.EPOCH, throttle_reasons=("power-cap",))
     yield from (t.interval(number, t.launches(h1=3000)) for number in range(20, 26))
 
 
@@ -59,7 +60,8 @@ def test_a_trace_gives_its_totals_in_base_units(node):
 def test_promtool_accepts_every_metric_whatever_the_target_calls_things(node, text):
     node.trace([*everything(text), BlindSpot(text or "key", "text")], Target(text, text, text, text, text))
     scrape = node.scrape()
-    checked = subprocess.run(["promtool", "check", "metrics"], input=scrape.text, capture_output=True, text=True)
+    command = [prometheus_program("promtool"), "check", "metrics"]
+    checked = subprocess.run(command, input=scrape.text, capture_output=True, text=True)
     assert (checked.returncode, checked.stderr) == (0, "")
     assert set(re.findall(r"^# TYPE (\w+)", scrape.text, re.MULTILINE)) == {each.name for each in metrics.METRICS}
     assert all(value.isprintable() and len(value) <= 253 for row in scrape.samples for value in row.labels.values())
