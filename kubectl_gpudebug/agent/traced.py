@@ -5,7 +5,6 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
@@ -15,6 +14,7 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.governor import Governor
 from kubectl_gpudebug.agent.probes import layout, policy
 from kubectl_gpudebug.agent.probes.calibration import ProbeCost
+from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import APIS, PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.libraries import MappedLibraries
 from kubectl_gpudebug.agent.probes.links import Links, Probe
@@ -37,7 +37,7 @@ class Rig:
 
     program: Program
     slots: Slots
-    closer: ThreadPoolExecutor
+    closer: Closer
     cost: ProbeCost
     request: TraceRequest
     return_probes: bool

@@ -10,7 +10,8 @@ from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent import blind_spots
 from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
 from kubectl_gpudebug.agent.names.namer import Namer
-from kubectl_gpudebug.agent.probes import calibration, links, policy, syscalls
+from kubectl_gpudebug.agent.probes import calibration, policy, syscalls
+from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
 from kubectl_gpudebug.agent.probes.plan import plan
@@ -41,7 +42,7 @@ def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus], *, sing
             "Leave out --attach-method, and perf events are used.",
         )
     return_probes = _return_probes_are_safe(processes)
-    program, closer = Program(method, single_calls=single_calls), links.closer()
+    program, closer = Program(method, single_calls=single_calls), Closer()
     cost = calibration.measure(program, closer, entry_only=not return_probes)
     return Rig(program, Slots(program), closer, cost, request, return_probes)
 
@@ -171,7 +172,7 @@ class Tracer:
         self._release(self._traced.values())
 
     def await_detached(self) -> None:
-        self._rig.closer.shutdown()
+        self._rig.closer.wait()
 
     def finish_naming(self) -> None:
         self._namer.close()

@@ -129,7 +129,7 @@ class NodeAgent:
         for watch in watches:
             watch.join(max(0.0, deadline_s - time.monotonic()))
         if self._setting.rig:
-            self._setting.rig.closer.shutdown()
+            self._setting.rig.closer.wait()
 
 
 def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:

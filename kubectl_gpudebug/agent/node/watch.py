@@ -63,7 +63,8 @@ class ContainerWatch:
         """Closes the sink of a watch that is stuck, so that its last figures do not pass for new ones."""
         self.stop()
         self.share = None
-        if self._outlet:
+        if self._outlet and not self._outlet.closed:
+            _log.warning("reading %s is stuck; its figures are withdrawn meanwhile", self.container.names)
             self._outlet.close()
 
     def join(self, timeout_s: float) -> None:

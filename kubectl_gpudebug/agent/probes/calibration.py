@@ -9,12 +9,12 @@ import os
 import platform
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.probes import layout, policy
+from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
 from kubectl_gpudebug.agent.probes.links import Links, Probe
@@ -42,9 +42,9 @@ class ProbeCost:
 _SLOWEST_SEEN = ProbeCost(emulated_ns=3_000, stepped_ns=16_000, measured=False)
 
 
-def measure(program: Program, pool: ThreadPoolExecutor, *, entry_only: bool) -> ProbeCost:
+def measure(program: Program, closer: Closer, *, entry_only: bool) -> ProbeCost:
     try:
-        return _measure(program, pool, entry_only)
+        return _measure(program, closer, entry_only)
     except OSError:  # executable memory files may be forbidden
         return _SLOWEST_SEEN
     finally:
@@ -52,12 +52,12 @@ def measure(program: Program, pool: ThreadPoolExecutor, *, entry_only: bool) -> 
         program.events.drain()
 
 
-def _measure(program: Program, pool: ThreadPoolExecutor, entry_only: bool) -> ProbeCost:
+def _measure(program: Program, closer: Closer, entry_only: bool) -> ProbeCost:
     own = read_status(os.getpid())
     assert own
     entry_only |= not policy.return_probes_are_safe(platform.machine(), platform.release(), own.seccomp_filtered)
     fd = os.memfd_create("calibration")
-    links = Links(program, pool, own.pid)
+    links = Links(program, closer, own.pid)
     try:
         os.write(fd, b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
         start = map_for_good(fd, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE)

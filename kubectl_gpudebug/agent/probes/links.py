@@ -1,14 +1,13 @@
 """Attaches and detaches one process's probes. A probe lives as long as its descriptor, so none outlives the agent."""
 
-import os
+import threading
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kubectl_gpudebug.agent.probes import syscalls
+from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
-from kubectl_gpudebug.agent.probes.policy import PERF_BUDGET
 from kubectl_gpudebug.agent.probes.program import Entry, Program
 
 
@@ -28,18 +27,13 @@ class _Group:
     fds: list[int]
 
 
-def closer() -> ThreadPoolExecutor:
-    """Closing a link sleeps through RCU grace periods. Side by side, the links share some of them."""
-    return ThreadPoolExecutor(max_workers=2 * PERF_BUDGET, thread_name_prefix="detach")
-
-
 class Links:
-    def __init__(self, program: Program, pool: ThreadPoolExecutor, pid: int) -> None:
+    def __init__(self, program: Program, closer: Closer, pid: int) -> None:
         self._program = program
-        self._pool = pool
+        self._closer = closer
         self._pid = pid
         self._groups: list[_Group] = []
-        self._closing: dict[_Group, list[Future[None]]] = {}
+        self._closing: dict[_Group, list[threading.Event]] = {}
 
     @property
     def attached(self) -> set[Probe]:
@@ -47,7 +41,7 @@ class Links:
 
     @property
     def closing(self) -> set[Probe]:
-        self._closing = {group: ends for group, ends in self._closing.items() if not all(end.done() for end in ends)}
+        self._closing = {group: ends for group, ends in self._closing.items() if not all(e.is_set() for e in ends)}
         return {probe for group in self._closing for probe in group.probes}
 
     def detach_all_but(self, wanted: Sequence[Probe]) -> None:
@@ -82,7 +76,7 @@ class Links:
 
     def _close(self, group: _Group) -> None:
         self._groups.remove(group)
-        self._closing[group] = [self._pool.submit(os.close, fd) for fd in group.fds]
+        self._closing[group] = [self._closer.close(fd) for fd in group.fds]
 
     def _link(self, entry: Entry, probes: Sequence[Probe]) -> int:
         program, path = self._program.entry(entry), f"/proc/self/fd/{probes[0].library.file.fd}"
