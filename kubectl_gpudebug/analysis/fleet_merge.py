@@ -13,6 +13,7 @@ from kubectl_gpudebug.analysis.fleet_readings import PodKey, PodReading, Scrape
 IDLE_BELOW_PCT = 1.0
 
 _DeviceKey = tuple[str, str]
+_NO_MEMORY: dict[str, float | None] = {"": None}
 
 
 @dataclass
@@ -101,7 +102,7 @@ def _pod(pod: GpuPod, view: _NodeView) -> GpuPod:
     processes = [
         Process(pid, container, process.command, uuid, None if used is None else Figure(used, "monitor", age_s))
         for (container, pid), process in sorted(reading.processes.items())
-        for uuid, used in list(process.memory_bytes.items()) or [("", None)]
+        for uuid, used in (process.memory_bytes or _NO_MEMORY).items()
     ]
     activity = Activity(**rates, estimated=reading.estimated)
     return replace(pod, activity=activity, findings=reading.findings, processes=tuple(processes))

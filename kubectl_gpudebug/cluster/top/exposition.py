@@ -1,6 +1,6 @@
 """Picks a few metrics out of Prometheus's text format.
 
-`prometheus-client` takes seconds over a cluster's scrapes, and gives up at the first bad line. Here unwanted lines never
+`prometheus-client` takes seconds over a cluster's scrapes, and gives up at a bad line. Here unwanted lines never
 reach Python, a bad line costs only itself, and the time is linear in the text, whoever wrote it.
 """
 

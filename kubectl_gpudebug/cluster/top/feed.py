@@ -1,4 +1,4 @@
-"""Keeps a fleet up to date in the background: one watch on the pods, and scrapes at a pace that spares the API server."""
+"""Keeps a fleet up to date in the background: one watch on the pods, and scrapes that spare the API server."""
 
 import math
 import threading

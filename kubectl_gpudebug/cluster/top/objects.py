@@ -63,7 +63,7 @@ class Pod(Object, frozen=True):
 
 class NodeMetadata(Object, frozen=True):
     name: str
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class NodeSpec(Object, frozen=True):
@@ -71,7 +71,7 @@ class NodeSpec(Object, frozen=True):
 
 
 class NodeStatus(Object, frozen=True):
-    allocatable: dict[str, str] = {}
+    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
 
 

@@ -8,7 +8,7 @@ from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.objects import pods_path
 from kubectl_gpudebug.cluster.top.allocations import may_use_gpus
 from kubectl_gpudebug.cluster.top.exporters import Exporter, decode_pod
-from kubectl_gpudebug.cluster.top.objects import Pod
+from kubectl_gpudebug.cluster.top.objects import Metadata, Pod
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.errors import GpuDebugError
@@ -23,7 +23,10 @@ class _Entry(msgspec.Struct, frozen=True):
     matters: bool
 
 
-class _Status(msgspec.Struct):
+class _Subject(msgspec.Struct):
+    """Of an event. That of a bookmark is not a valid pod, and that of an error is a status."""
+
+    metadata: Metadata = Metadata()
     code: int = 500
 
 
@@ -64,13 +67,13 @@ class PodList:
         try:
             for event in self._reader.events(self._path, self._query, self._version, on_contact):
                 if event.type == "ERROR":
-                    raise ApiError(msgspec.json.decode(event.object, type=_Status).code, bytes(event.object))
-                entry = self._entry(event.object)
+                    raise ApiError(msgspec.json.decode(event.object, type=_Subject).code, bytes(event.object))
+                about = msgspec.json.decode(event.object, type=_Subject).metadata
                 if event.type == "DELETED":
-                    self._entries.pop(entry.pod.key, None)
+                    self._entries.pop((about.namespace, about.name), None)
                 elif event.type != "BOOKMARK":
-                    self._entries[entry.pod.key] = entry
-                self._version = entry.pod.metadata.resource_version
+                    self._entries[about.namespace, about.name] = self._entry(event.object)
+                self._version = about.resource_version
         except ApiError as error:
             # Without the right to watch, listing again still keeps up.
             if error.status in (_GONE, 403):
