@@ -64,6 +64,7 @@ class _Placed(Stored, frozen=True):
 
 
 def read_pods(api: Api, namespace: str, template_generation: str | None) -> list[MonitorPod]:
+    """If a generation is given, pods of any other are outdated."""
     return [
         _describe(msgspec.json.decode(raw, type=Pod), msgspec.json.decode(raw, type=_Placed), template_generation)
         for raw in list_of(api, pods_path(namespace), msgspec.Raw, labelSelector=SELECTOR)
@@ -76,7 +77,7 @@ def _describe(pod: Pod, placed: _Placed, template_generation: str | None) -> Mon
     state, problem = _state(pod, node, ready)
     if pod.metadata.deletion_timestamp:
         state, problem = "Terminating", None
-    elif placed.metadata.labels.get("pod-template-generation", template_generation) != template_generation:
+    elif template_generation and placed.metadata.labels.get("pod-template-generation") != template_generation:
         state = OUTDATED
     return MonitorPod(pod.name, node, ready, state, pod.status_of(CONTAINER).restart_count, problem)
 

@@ -103,7 +103,8 @@ def _monitor(api: Api, daemon_set: _DaemonSet) -> Monitor:
     is_seen = counts.observed_generation >= daemon_set.metadata.generation
     desired = counts.desired_number_scheduled if is_seen else None
     generation = daemon_set.metadata.annotations.get("deprecated.daemonset.template.generation")
-    pods = read_pods(api, namespace, generation)
+    # After a change is taken back, pods of an earlier generation are current again.
+    pods = read_pods(api, namespace, None if desired == counts.updated_number_scheduled else generation)
     lacks_pods = desired is not None and len(pods) < desired
     return Monitor(
         namespace=namespace,
