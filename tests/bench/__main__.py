@@ -8,7 +8,7 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = ("startup", "detach", "newcomer", "top_newcomer", "launch_cost", "slowdown", "recording", "churn")
+GROUPS = ("startup", "detach", "newcomer", "top_newcomer", "launch_cost", "slowdown", "recording", "churn", "top")
 
 
 def main():
