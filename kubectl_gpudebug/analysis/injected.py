@@ -11,20 +11,24 @@ from kubectl_gpudebug.analysis.fold import Fold
 from kubectl_gpudebug.analysis.gpus import GpuReadings, Mean
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import GpuSample
+from kubectl_gpudebug.records.totals import Interval
 
 _RECENT_SAMPLES = 4
-_SETTLED_SAMPLES = 3  # by then the agent has named the processes that the first sample listed
+_PATIENCE_INTERVALS = 6  # the agent names a process soon after NVML lists it, but may have none to name
 
 
 class Injected:
     def __init__(self) -> None:
         self._fold = Fold()
         self._sampled_at_s: dict[str, float] = {}
+        self._intervals = 0  # since the first sample
 
     def add(self, record: Record, now_s: float) -> None:
         self._fold.add(record)
         if isinstance(record, GpuSample) and record.uuid in self._fold.gpus.by_uuid:
             self._sampled_at_s[record.uuid] = now_s
+        elif isinstance(record, Interval) and self.has_figures:
+            self._intervals += 1
 
     @property
     def has_probes(self) -> bool:
@@ -44,8 +48,8 @@ class Injected:
     @property
     def settled(self) -> bool:
         """Waiting longer would add nothing to a first look."""
-        samples = max((len(gpu.history) for gpu in self._fold.gpus.by_uuid.values()), default=0)
-        return self.has_probes or bool(self.trouble) or samples >= _SETTLED_SAMPLES
+        named = bool(self._fold.processes.listed) or self._intervals >= _PATIENCE_INTERVALS
+        return self.has_probes or bool(self.trouble) or (self.has_figures and named)
 
     def added_to(self, snapshot: Fleet, now_s: float) -> Fleet:
         notes = [note for note in snapshot.notes if note.id not in ("no-source", "not-covered", "exporters-forbidden")]
