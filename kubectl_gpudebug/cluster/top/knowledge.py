@@ -93,6 +93,8 @@ class Knowledge:
         with self.surviving("claims"):
             found = self._list_claims() if self.wanted_claims() else []
             self._claims = {(claim.metadata.namespace, claim.metadata.name): claim for claim in found}
+        if "claims" in self._troubles and not self._claims:
+            self._claims = None
 
     def read_named(self) -> None:
         if self._dcgm:
