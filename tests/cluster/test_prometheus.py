@@ -28,9 +28,10 @@ def scrape_job(name, address, pod, **options):
     return {"job_name": name, "static_configs": [{"targets": [address], "labels": labels}], **options}
 
 
+@pytest.mark.timeout(480, func_only=True)  # it starts five pods, which takes minutes on a loaded machine
 def test_prometheus_answers_every_panel_and_alerts_on_a_miner(cluster, namespace, tmp_path):
     here = namespace.name
-    trainer = namespace.start_pod("trainer", scenario("step-loop"), wait=False)
+    trainer = namespace.start_pod("trainer", scenario("step-loop", "--load-ms", 30), wait=False)
     miner = namespace.start_pod("miner", scenario("miner"), wait=False)
     failing = namespace.start_pod(
         "failing", scenario("scripted", "--load", "driver", "--fifo", "/dev/shm/script"), wait=False
@@ -58,6 +59,7 @@ def test_prometheus_answers_every_panel_and_alerts_on_a_miner(cluster, namespace
                 alerts = prometheus.get("alerts")["alerts"]
                 return [each for each in alerts if each["labels"]["alertname"] == "GpuSuspectedMining"]
 
+            wait_for(lambda: len(prometheus.query("up == 1")) == len(jobs), "both scrapes")
             alerts = wait_for(mining, "the miner's alert", interval_s=1)
             answers = answers_to_all(prometheus, queries)
             alone = prometheus.query(dashboard_queries(board, here, "miner")["GPU utilisation"])
