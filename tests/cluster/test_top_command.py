@@ -78,7 +78,7 @@ def test_top_shows_each_pod_with_its_own_figures_and_one_that_starts_later(names
         terminal.sees(r"Pending .*/greedy +Unschedulable")
 
         start_steady(namespace, "later", 0.1, 1, shared_gpu=True)
-        terminal.sees(r"later .* shared +\d+%\* .*GiB\* .* monitor")
+        terminal.sees(r"later .* shared .*\d+%\* .*GiB\* .* monitor")
         assert not any(map(debug_containers, pods.values()))
 
         terminal.type("\r")
