@@ -108,7 +108,7 @@ def crowded_node(monitor):
 def slowdown(monitor, rate):
     """The same loop in two pods by turns, of which the monitor watches one."""
     watched = monitor.namespace
-    unwatched = Namespace(watched.cluster, f"{watched.name}-unwatched")
+    unwatched = Namespace(watched.cluster, f"{watched.name}-unwatched-{rate}")
     unwatched.create()
 
     def loop_in(namespace):
