@@ -93,7 +93,7 @@ def top(cluster, environment):
         namespace.start_pod("notebook", scenario("matmul-notebook"), shared_gpu=True)
         namespace.start_pod("pretrain-0", gpus=64, wait=False)
         with installed_monitor(namespace):
-            screen = capture([PLUGIN, "top", "-n", "ml"], environment, columns, 16, "input-starved", linger_s=25)
+            screen = capture([PLUGIN, "top", "-n", "ml"], environment, columns, 18, "input-starved", linger_s=25)
     finally:
         namespace.delete()
     return to_svg(screen, "kubectl gpu-debug top -n ml (simulated GPUs)", columns)
