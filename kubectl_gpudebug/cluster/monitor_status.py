@@ -126,7 +126,8 @@ def _refusal(api: Api, daemon_set: _DaemonSet) -> Problem | None:
     with contextlib.suppress(ApiError):
         events = list_of(api, collection_path("/api/v1", namespace, "events"), _Event, fieldSelector=chosen)
         latest = max(events, key=lambda event: event.last_timestamp or "", default=_Event())
-        if latest.message.startswith("Error creating: "):
-            refusal = pods_refused(latest.message.removeprefix("Error creating: "), namespace)
+        # From the tenth on, the events begin with "(combined from similar events)".
+        if why := latest.message.partition("Error creating: ")[2]:
+            refusal = pods_refused(why, namespace)
             return Problem(refusal.cause, refusal.next_step)
     return None

@@ -34,7 +34,7 @@ def print_text(found: Survey, out: TextIO) -> None:
 
 def missed_nodes(found: Survey) -> str:
     nodes = found.unmonitored_gpu_nodes
-    if not nodes:
+    if not nodes or any(monitor.problem for monitor in found.monitors):  # refused pods are not a matter of labels
         return ""
     more = f" and {len(nodes) - _NAMED_AT_MOST} more" if nodes[_NAMED_AT_MOST:] else ""
     return (

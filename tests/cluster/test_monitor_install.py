@@ -120,6 +120,21 @@ def test_a_refusal_leaves_nothing_half_made(namespace, unmade):
     assert labels_of(unmade) is None
 
 
+def test_status_explains_pods_that_admission_keeps_refusing(namespace):
+    namespace.cluster.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=baseline")
+    printed = monitor(namespace, "manifest", *ON_THE_NODE, "--only-namespace", namespace.name, check=True).stdout
+    namespace.kubectl("apply", "--filename", "-", input=printed)
+    wait_for(
+        lambda: "combined from similar" in namespace.kubectl("get", "events").stdout, "repeated refusals", interval_s=1
+    )
+
+    status = monitor(namespace, "status")
+
+    assert status.returncode == 1
+    assert "enforces Pod Security" in " ".join(status.stdout.split())
+    assert "--node-selector" not in status.stdout
+
+
 def test_objects_that_are_not_ours_are_neither_adopted_nor_removed(namespace):
     printed = json.loads(monitor(namespace, "manifest", *NOWHERE, "-o", "json", check=True).stdout)
     theirs = printed["items"][-1]
