@@ -19,7 +19,8 @@ from kubectl_gpudebug.views.top import dialogs, screen
 from kubectl_gpudebug.views.top.fields import PODS
 from kubectl_gpudebug.views.top.state import TABLES, State
 
-_REFRESH_S = 1.0
+_REFRESH_S, _SLOW_REFRESH_S = 0.25, 1.0
+_MANY_PODS = 200  # a snapshot of thousands takes a tenth of a second
 _FAR = 1_000_000
 
 
@@ -71,7 +72,7 @@ class TopApp(App[GpuPod]):
         yield self._canvas
 
     def on_mount(self) -> None:
-        self.set_interval(_REFRESH_S, self.tick)
+        self.set_interval(_SLOW_REFRESH_S if len(self._state.fleet.pods) > _MANY_PODS else _REFRESH_S, self.tick)
         self.tick()
 
     def tick(self) -> None:
