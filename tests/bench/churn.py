@@ -93,8 +93,8 @@ def churn(monitor):
     what = f"anonymous memory after {WAVES * PODS * PROCESSES} more processes, against before"
     yield Measure(what, after.anonymous_mb / before.anonymous_mb, "x", 1.05, basis)
     for name in ("descriptors", "threads", "series"):
-        began, ended = getattr(cold, name), getattr(after, name)
-        yield Measure(f"  {name} gained since before any pod", ended - began, "", 0, f"{began} then")
+        basis = f"{getattr(after, name)}; {getattr(cold, name)} before any pod"
+        yield Measure(f"  {name} gained", getattr(after, name) - getattr(before, name), "", 0, basis)
 
 
 def crowded_node(monitor):

@@ -12,7 +12,7 @@ from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.node.backoff import Backoff
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.gpus import NodeGpus
-from kubectl_gpudebug.agent.node.heap import trim_heap
+from kubectl_gpudebug.agent.node.heap import trim_heap, use_one_arena
 from kubectl_gpudebug.agent.node.outlet import Sink
 from kubectl_gpudebug.agent.node.watch import ContainerWatch, Setting, oldest
 from kubectl_gpudebug.agent.nvml.allotment import device_nodes
@@ -58,6 +58,7 @@ class NodeAgent:
         self, options: NodeOptions, census: Callable[[], Mapping[str, Container]], open_sink: Callable[[Target], Sink]
     ) -> None:
         """Compiles the probes, which takes seconds. `census` gives the running containers by ID."""
+        use_one_arena()
         self._options = options
         self._setting = _prepare(options, open_sink)
         self._census = census
@@ -74,13 +75,17 @@ class NodeAgent:
         """Until `stopped`, and then detaches."""
         try:
             while not stopped.is_set():
+                leaving = bool(self._leaving)
                 self._step(time.monotonic())
+                if leaving:
+                    trim_heap()
                 stopped.wait(_SCAN_S)
         finally:
             self._leave()
 
     def _step(self, now_s: float) -> None:
         running = {id: each for id, each in self._census().items() if self._options.covers(each.names.namespace)}
+        self._leaving = [watch for watch in self._leaving if not (watch.finished or watch.abandoned)]
         for id in self._known.keys() - running.keys():
             if watch := self._known.pop(id).watch:
                 watch.stop()
@@ -94,9 +99,6 @@ class NodeAgent:
         stuck = [watch for watch in (*watches, *self._leaving) if now_s - watch.beat_s > STUCK_S]
         for watch in stuck:
             watch.abandon()
-        if left := [watch for watch in self._leaving if watch.finished or watch in stuck]:
-            self._leaving = [watch for watch in self._leaving if watch not in left]
-            trim_heap()
         wanting = [(share, watch.devices) for watch in watches if (share := watch.share)]
         self._gpus.serve([share for share, _ in wanting], {node for _, nodes in wanting for node in nodes}, now_s)
         # One stuck container is its own affair. If all are, the fault is more likely ours.

@@ -45,6 +45,7 @@ class ContainerWatch:
         self.container, self.devices = container, devices
         self.share: GpuShare | None = None  # once it wants GPU figures
         self.beat_s = time.monotonic()
+        self.abandoned = False
         self._setting = setting
         self._outlet: Outlet | None = None
         self._stopped = threading.Event()
@@ -62,7 +63,7 @@ class ContainerWatch:
     def abandon(self) -> None:
         """Closes the sink of a watch that is stuck, so that its last figures do not pass for new ones."""
         self.stop()
-        self.share = None
+        self.share, self.abandoned = None, True
         if self._outlet and not self._outlet.closed:
             _log.warning("reading %s is stuck; its figures are withdrawn meanwhile", self.container.names)
             self._outlet.close()
