@@ -41,6 +41,10 @@ class Counters(Part, frozen=True):
     dram_active_pct: Figure | None = None
     pcie_tx_bytes_per_s: Figure | None = None
     pcie_rx_bytes_per_s: Figure | None = None
+    pcie_replays: Figure | None = None
+    correctable_remapped_rows: Figure | None = None
+    uncorrectable_remapped_rows: Figure | None = None
+    row_remap_failure: Figure | None = None
     last_xid: Figure | None = None
     """The code of the last Xid error, however old; 0 for none."""
 

@@ -7,7 +7,15 @@ from typing import NamedTuple
 from kubectl_gpudebug.analysis.fleet import Counters, Figure, Figures, Gpu, Source
 from kubectl_gpudebug.analysis.fleet_readings import DeviceReading
 
-_OF_THE_BOARD = frozenset({"power_w", "temperature_c", "last_xid"})
+_OF_THE_BOARD = {
+    "power_w",
+    "temperature_c",
+    "last_xid",
+    "pcie_replays",
+    "correctable_remapped_rows",
+    "uncorrectable_remapped_rows",
+    "row_remap_failure",
+}
 _TOTALS: dict[str, Callable[[list[float]], float]] = {
     "utilization_pct": fmean,
     "memory_used_bytes": sum,

@@ -123,7 +123,7 @@ def test_top_injects_only_when_told_and_then_reads_nvml_without_probes(namespace
 
 def test_explain_cites_dcgm_and_records_it(namespace, tmp_path):
     pod = start_steady(namespace, "trainer", 0.2, 1)
-    fields = {"PROF_SM_ACTIVE": 0.11, "DEV_XID_ERRORS": 63}
+    fields = {"PROF_SM_ACTIVE": 0.11, "DEV_XID_ERRORS": 63, "DEV_UNCORRECTABLE_REMAPPED_ROWS": 2}
     device = Device(5, pod.name, namespace.name, uuid=f"GPU-{namespace.name}", utilization_pct=20, fields=fields)
     start_exporter(namespace, scrape([device]))
     pod.wait_for_log("ready")
@@ -131,6 +131,6 @@ def test_explain_cites_dcgm_and_records_it(namespace, tmp_path):
     done = namespace.plugin("explain", pod.name, "--duration", "3s", "--record", tmp_path / "t.gpudebug", check=True)
 
     assert "SMs 11% active, tensor cores 10% active" in done.stdout
-    assert "last Xid 63 (time unknown)" in done.stdout
+    assert "last Xid 63 (time unknown), 2 rows remapped for uncorrectable errors" in done.stdout
     saved = json.loads(namespace.plugin("explain", tmp_path / "t.gpudebug", "-o", "json", check=True).stdout)
     assert [(gpu["index"], gpu["last_xid"]) for gpu in saved["dcgm"]["gpus"]] == [(5, 63)]
