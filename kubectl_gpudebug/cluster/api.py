@@ -67,10 +67,10 @@ class Answer(msgspec.Struct, Generic[T], frozen=True):
 class Api:
     """Safe in any number of threads: each request has a connection of its own."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, credentials: Credentials | None = None) -> None:
         self.context = context
         self._server = split_url(context.cluster.server, "https")
-        self._credentials = load_credentials(context)
+        self.credentials = credentials or load_credentials(context)
         self._renewal = threading.Lock()
 
     def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
@@ -172,16 +172,16 @@ class Api:
             yield self._authenticated(send)
 
     def _authenticated(self, attempt: Callable[[Credentials], T]) -> T:
-        used = self._credentials
+        used = self.credentials
         try:
             return attempt(used)
         except ApiError as error:
             if error.status != 401:
                 raise
         with self._renewal:
-            if self._credentials is used:
-                self._credentials = load_credentials(self.context)
-        return attempt(self._credentials)
+            if self.credentials is used:
+                self.credentials = load_credentials(self.context)
+        return attempt(self.credentials)
 
     def _dial(self, credentials: Credentials, timeout_s: float) -> socket.socket:
         connected = dial(self.context.cluster, credentials.tls)

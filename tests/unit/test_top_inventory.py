@@ -10,6 +10,7 @@ from kubectl_gpudebug.cluster.top.exporters import decode_pod, worth_asking
 from kubectl_gpudebug.cluster.top.inventory import inventory
 from kubectl_gpudebug.cluster.top.objects import Claim, Node, Pod
 from kubectl_gpudebug.cluster.top.scope import Scope
+from kubectl_gpudebug.cluster.top.slices import Slice, offers
 from tests.dcgm_exporter import LAYOUTS
 
 GPU = "nvidia.com/gpu"
@@ -28,10 +29,11 @@ def manifest(limits=None, name="a", status=None, metadata=None, **spec):
     }
 
 
-def listed(*manifests, labels=None, claims=None, scope=None):
-    node = {"metadata": {"name": "n", "labels": labels or {}}, "status": {"allocatable": {GPU: "8", "cpu": "64"}}}
+def listed(*manifests, labels=None, claims=None, scope=None, slices=(), plugin="8"):
+    node = {"metadata": {"name": "n", "labels": labels or {}}, "status": {"allocatable": {GPU: plugin, "cpu": "64"}}}
     pods = msgspec.convert(manifests, list[Pod])
-    return inventory(scope or Scope(), pods, {"n": msgspec.convert(node, Node)}, claims, NOW)
+    offered = offers(msgspec.convert(slices, list[Slice]))
+    return inventory(scope or Scope(), pods, {"n": msgspec.convert(node, Node)}, claims, offered, NOW)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +124,41 @@ def test_a_claim_of_two_pods_is_shared_and_counted_once_and_other_drivers_do_not
 
     assert fleet.pods[1].allocations == (Allocation("claim", "gpu.nvidia.com", 1, shared=True),)
     assert fleet.nodes[0].allocated == 1
+
+
+def device(**attributes):
+    return {"attributes": {name: {"string": text} for name, text in {"productName": "H100", **attributes}.items()}}
+
+
+def resource_slice(*devices, generation=1, driver="gpu.nvidia.com"):
+    pool = {"name": "n", "generation": generation}
+    return {"spec": {"driver": driver, "nodeName": "n", "pool": pool, "devices": devices}}
+
+
+@pytest.mark.parametrize(
+    ("slices", "capacity"),
+    [
+        ([resource_slice(device(), device()), resource_slice(device()), resource_slice({}, driver="dra.net")], 3),
+        ([resource_slice(device(), generation=2), resource_slice(device(), device())], 1),
+        ([resource_slice({"basic": device()})], 1),
+        ([resource_slice(device(uuid="a"), device(parentUUID="a"), device(parentUUID="a"), device(type="vfio"))], 2),
+        ([resource_slice({**device(), "consumesCounters": [{"counterSet": "gpu-0"}]})], None),
+    ],
+    ids=["several", "replaced", "v1beta1", "listed-twice", "partitionable"],
+)
+def test_a_node_with_no_device_plugin_and_no_pod_offers_what_its_slices_list(slices, capacity):
+    (node,) = listed(slices=slices, plugin="0").nodes
+
+    assert (node.model, node.capacity, node.free) == ("H100", capacity, capacity)
+
+
+def test_claimed_devices_leave_the_rest_free_unless_claims_cannot_be_read_or_a_plugin_offers_them_too():
+    held = claim(status={"allocation": {"devices": {"results": [{"driver": "gpu.nvidia.com"}]}}})
+
+    def free(claims, plugin):
+        return listed(claiming(), claims=claims, slices=[resource_slice(*[device()] * 4)], plugin=plugin).nodes[0].free
+
+    assert (free(held, "0"), free(None, "0"), free(held, "4")) == (3, None, None)
 
 
 def exporter(name="e", containers=({"name": "main"},), **metadata):

@@ -163,3 +163,27 @@ def test_claims_are_read_from_a_beta_where_there_is_no_v1(server):
     server.answers["/apis/resource.k8s.io/v1beta1/resourceclaims"] = (200, page)
 
     assert snapshot(server.api, Scope()).pods[0].allocations[0].count == 2
+
+
+def test_slices_give_a_dra_node_its_capacity_and_only_those_with_claims_hear_that_they_are_forbidden(server):
+    path = "/apis/resource.k8s.io/v1/resourceslices"
+    spec = {"driver": "gpu.nvidia.com", "nodeName": "n", "pool": {"name": "n"}, "devices": [{"name": "a"}] * 2}
+    for place, item in ((path, {"spec": spec}), ("/api/v1/nodes", {"metadata": {"name": "n"}})):
+        server.answers[place] = (200, json.dumps({"metadata": {}, "items": [item]}).encode())
+    assert [(node.capacity, node.free) for node in snapshot(server.api, Scope()).nodes] == [(2, 2)]
+
+    server.answers[path] = (403, b"{}")
+    assert not snapshot(server.api, Scope()).notes
+    server.pods = [pod("a")]
+    server.pods[0]["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": "mine"}]
+    assert "slices-forbidden" in [note.id for note in snapshot(server.api, Scope()).notes]
+
+
+def test_a_pod_that_the_monitor_leaves_out_is_not_blamed_on_dcgm(server):
+    server.pods = [pod("skipped"), pod("ours", labels={"app.kubernetes.io/name": "gpu-debug-monitor"})]
+    server.answers["/api/v1/namespaces/default/pods/ours:9410/proxy/metrics"] = (200, LAUNCHES % 5)
+
+    (note,) = snapshot(server.api, Scope()).notes
+
+    assert ("--only-namespace" in note.next_step, "DCGM" in note.next_step) == (True, False)
+    assert note.next_step.endswith("top skipped -n default --inject")

@@ -12,7 +12,7 @@ Claims = Mapping[tuple[str, str], Claim]
 
 # Sharing schedulers hand out a device's memory and cores as resources, which are not a number of GPUs.
 _PORTION = re.compile(r"mem|core|percentage|priority")
-_GPU_DRIVER = re.compile(r"(^|[.-])(v?gpus?|mig)([.-]|$)")
+GPU_DRIVER = re.compile(r"(^|[.-])(v?gpus?|mig)([.-]|$)")
 _MODEL_LABELS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator")
 
 
@@ -104,12 +104,12 @@ def _is_sliced(resource: str, labels: Mapping[str, str]) -> bool:
 def _claimed(claim: Claim, users: tuple[str, ...]) -> Allocation | None:
     if claim.status.allocation:
         results = claim.status.allocation.devices.results
-        if not (gpus := [each for each in results if _GPU_DRIVER.search(each.driver) and not each.admin_access]):
+        if not (gpus := [each for each in results if GPU_DRIVER.search(each.driver) and not each.admin_access]):
             return None
         shared = len(claim.status.reserved_for) > 1 or any(each.share_id for each in gpus)
         return Allocation("claim", gpus[0].driver, len(gpus), users, shared)
     wishes = [each.exactly or (*each.first_available, each)[0] for each in claim.spec.devices.requests or ()]
-    if not (wanted := [each for each in wishes if _GPU_DRIVER.search(each.device_class_name)]):
+    if not (wanted := [each for each in wishes if GPU_DRIVER.search(each.device_class_name)]):
         return None
     counts = [each.count or 0 for each in wanted]
     return Allocation("claim", wanted[0].device_class_name, sum(counts) if all(counts) else None, users)

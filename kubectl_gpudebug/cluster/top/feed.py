@@ -44,7 +44,7 @@ class Feed:
         self._start(self._reread_named)
         nodes, claims = known.pods.gpu_nodes(), known.wanted_claims()
         self._start(lambda: self._relist(nodes, known.pods.gpu_nodes, known.read_nodes, known.read_exporters))
-        self._start(lambda: self._relist(claims, known.wanted_claims, known.read_claims))
+        self._start(lambda: self._relist(claims, known.wanted_claims, known.read_claims, known.read_slices))
         self._start(self._watch)
         return self
 

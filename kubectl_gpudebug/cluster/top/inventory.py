@@ -8,17 +8,24 @@ from kubectl_gpudebug.analysis.fleet import Allocation, Fleet, GpuNode, GpuPod, 
 from kubectl_gpudebug.cluster.top.allocations import Claims, capacity, claim_allocations, model, resource_allocations
 from kubectl_gpudebug.cluster.top.objects import Node, Pod
 from kubectl_gpudebug.cluster.top.scope import Scope
+from kubectl_gpudebug.cluster.top.slices import Offer
 
 _LONGEST_MESSAGE = 1000
 
 
 def inventory(
-    scope: Scope, pods: Iterable[Pod], nodes: Mapping[str, Node], claims: Claims | None, now: datetime
+    scope: Scope,
+    pods: Iterable[Pod],
+    nodes: Mapping[str, Node],
+    claims: Claims | None,
+    offers: Mapping[str, Offer],
+    now: datetime,
 ) -> Fleet:
     """It has every pod that runs, since one can use a GPU without asking for it."""
     running, pending = [], []
     allocated: Counter[str] = Counter()
     counted_claims = set()
+    uncounted = set()
     for pod in sorted(pods, key=lambda pod: pod.key):
         node_name = pod.spec.node_name
         node = nodes.get(node_name)
@@ -29,6 +36,8 @@ def inventory(
             if node_name and (claim := (pod.metadata.namespace, name, node_name)) not in counted_claims:
                 counted_claims.add(claim)
                 units += allocation.count or 0
+                if allocation.count is None or node_name not in offers or (node and capacity(node)):
+                    uncounted.add(node_name)  # a claim's devices are not among the device plugin's
         if node_name and (allocations or scope.pod):
             allocated[node_name] += units
         if status := _status(pod):
@@ -36,11 +45,10 @@ def inventory(
         elif allocations or scope.pod:
             pending.append(_pending(pod, tuple(allocations), now))
 
-    offering = [name for name, node in nodes.items() if scope.whole_cluster and (capacity(node) or model(node))]
-    claimed = {node for _, _, node in counted_claims}
+    offering = [name for name, node in nodes.items() if name in offers or capacity(node) or model(node)]
     shown = [
-        _node(name, nodes.get(name), allocated[name], scope.whole_cluster and name not in claimed)
-        for name in sorted({*allocated, *offering})
+        _node(name, nodes.get(name), offers.get(name), allocated[name], scope.whole_cluster and name not in uncounted)
+        for name in sorted({*allocated, *(offering if scope.whole_cluster else ())})
     ]
     return Fleet(tuple(running), tuple(pending), tuple(shown))
 
@@ -70,10 +78,12 @@ def _pending(pod: Pod, allocations: tuple[Allocation, ...], now: datetime) -> Pe
     return PendingPod(*pod.key, reason, message[:_LONGEST_MESSAGE], pod.spec.node_name, allocations, waiting_s)
 
 
-def _node(name: str, node: Node | None, allocated: int, all_counted: bool) -> GpuNode:
+def _node(name: str, node: Node | None, dra: Offer | None, allocated: int, all_counted: bool) -> GpuNode:
     if not node:
         return GpuNode(name, allocated=allocated)
     status = ("Ready" if node.ready else "NotReady") + (",SchedulingDisabled" if node.spec.unschedulable else "")
-    offered = capacity(node)
+    offered, product = capacity(node), model(node)
+    if dra and not offered:
+        offered, product = dra.count, product or dra.model
     free = max(0, offered - allocated) if offered is not None and all_counted else None
-    return GpuNode(name, status, model(node), offered, allocated, free)
+    return GpuNode(name, status, product, offered, allocated, free)

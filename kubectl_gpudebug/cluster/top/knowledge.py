@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -22,7 +23,10 @@ from kubectl_gpudebug.cluster.top.pods import UNFINISHED, PodList
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.cluster.top.scraping import Failure, scrape_named, scrape_pod
+from kubectl_gpudebug.cluster.top.slices import Offer, Slice, offers
 from kubectl_gpudebug.errors import GpuDebugError
+
+T = TypeVar("T")
 
 _DRA_VERSIONS = ("v1", "v1beta2", "v1beta1")
 _FEW_NODES = 4
@@ -36,6 +40,7 @@ class Knowledge:
         self._sources = {only} if only else {"monitor"} if dcgm else {"monitor", "dcgm"}
         self._nodes: dict[str, Node] = {}
         self._claims: Claims | None = None
+        self._offers: dict[str, Offer] = {}
         self._exporters: list[Exporter] = []
         self._searched_everywhere = True
         self._named: Scrape | None = None
@@ -62,7 +67,8 @@ class Knowledge:
         self.pods.read()
         pool = ThreadPoolExecutor()
         try:
-            for read in [pool.submit(read) for read in (self.read_nodes, self.read_exporters, self.read_claims)]:
+            reads = (self.read_nodes, self.read_exporters, self.read_claims, self.read_slices)
+            for read in [pool.submit(read) for read in reads]:
                 read.result()
         finally:
             pool.shutdown(wait=False)
@@ -91,10 +97,17 @@ class Knowledge:
 
     def read_claims(self) -> None:
         with self.surviving("claims"):
-            found = self._list_claims() if self.wanted_claims() else []
+            found = self._list_dra("resourceclaims", Claim, self._scope.namespace) if self.wanted_claims() else []
             self._claims = {(claim.metadata.namespace, claim.metadata.name): claim for claim in found}
         if "claims" in self._troubles and not self._claims:
             self._claims = None
+
+    def read_slices(self) -> None:
+        """Most clusters have none, so a failure is told only where a pod has a claim."""
+        claimed = bool(self.wanted_claims())
+        with self.surviving("slices"), contextlib.suppress(*(() if claimed else (GpuDebugError,))):
+            if claimed or self._scope.whole_cluster:
+                self._offers = offers(self._list_dra("resourceslices", Slice, None))
 
     def read_named(self) -> None:
         if self._dcgm:
@@ -131,7 +144,7 @@ class Knowledge:
         failures = {each: all_failures[each] for each in exporters if each in all_failures}
         named = [self._named] if self._named else []
         scrapes = named + [all_scrapes[each] for each in exporters if each in all_scrapes]
-        allocated = inventory(self._scope, self.pods.all(), self._nodes, self._claims, datetime.now(UTC))
+        allocated = inventory(self._scope, self.pods.all(), self._nodes, self._claims, self._offers, datetime.now(UTC))
         fleet = merge(allocated, scrapes, time.monotonic(), keep_all=bool(self._scope.pod))
 
         outcomes = [(each.source, each in all_scrapes and each not in failures) for each in exporters]
@@ -140,6 +153,7 @@ class Knowledge:
             SourceUse(source, outcomes.count((source, True)), sum(asked == source for asked, _ in outcomes))
             for source in sorted({source for source, _ in outcomes}, reverse=True)
         ]
+        fleet = replace(fleet, sources=tuple(uses))
         anywhere = {pod.node for pod in fleet.pods} if named else set()
         answered = {each.node for each in exporters if each in all_scrapes} | anywhere
         asked = {each.node for each in exporters} | anywhere
@@ -148,14 +162,14 @@ class Knowledge:
             *notes.about_failures(failures),
             *notes.about_gaps(fleet, asked, answered, self._searched_everywhere),
         )
-        return replace(fleet, sources=tuple(uses), notes=told)
+        return replace(fleet, notes=told)
 
-    def _list_claims(self) -> list[Claim]:
+    def _list_dra(self, plural: str, kind: type[T], namespace: str | None) -> list[T]:
         for version in _DRA_VERSIONS:
-            group, namespace = f"/apis/resource.k8s.io/{version}", self._scope.namespace
-            path = collection_path(group, namespace, "resourceclaims") if namespace else f"{group}/resourceclaims"
+            group = f"/apis/resource.k8s.io/{version}"
+            path = collection_path(group, namespace, plural) if namespace else f"{group}/{plural}"
             try:
-                return self._reader.items(path, Claim)
+                return self._reader.items(path, kind)
             except ApiError as error:
                 if error.status != 404:
                     raise

@@ -22,9 +22,15 @@ _NEXT_STEPS = {
     "unreachable": "Check that a network policy or firewall lets the API server reach it: kubectl get --raw {path}",
     "bad-scrape": "See what it serves with: kubectl get --raw {path}",
 }
+_BLIND = {
+    "monitor": "The monitor meets a new pod in seconds, unless --only-namespace or --skip-namespace leaves it out.",
+    "dcgm": "dcgm-exporter takes up to a minute, and names pods only with DCGM_EXPORTER_KUBERNETES=true, and on a "
+    "shared GPU with KUBERNETES_VIRTUAL_GPUS=true.",
+}
 _LOSSES = {
     "nodes": "capacities are unknown, and a time-sliced share may pass for a whole GPU",
     "claims": "a pod with a claim is listed whatever its device",
+    "slices": "a node that offers GPUs through DRA shows no capacity",
     "exporters": "some figures may be missing",
     "pods": "the list of pods may be out of date",
     "dcgm": "its figures are those of the last good reading",
@@ -33,7 +39,7 @@ _LOSSES = {
 
 def unreadable(what: str, error: GpuDebugError) -> Note:
     forbidden = isinstance(error, ApiError) and error.status == 403
-    subject = "--dcgm" if what == "dcgm" else what
+    subject = {"dcgm": "--dcgm", "slices": "ResourceSlices"}.get(what, what)
     return Note(
         f"{what}-{'forbidden' if forbidden else 'unreadable'}",
         f"cannot read {subject}, so {_LOSSES[what]}: {error.cause}",
@@ -65,11 +71,12 @@ def about_gaps(fleet: Fleet, asked: Set[str], answered: Set[str], searched_every
                 "Ask for the rights to list pods and to get pods/proxy in the exporter's namespace, or use --dcgm URL.",
             )
     if missed := [pod for pod in bare if pod.node in answered]:
+        sources = {use.source for use in fleet.sources}
         yield Note(
             "not-covered",
             f"the sources name no GPU for {counted(len(missed), 'pod')}, such as {missed[0].name}",
-            "A new pod takes up to a minute. dcgm-exporter names pods only with DCGM_EXPORTER_KUBERNETES=true, and on "
-            "a shared GPU with KUBERNETES_VIRTUAL_GPUS=true. For one pod: kubectl gpu-debug top POD --inject",
+            f"{' '.join(why for source, why in _BLIND.items() if source in sources)} "
+            f"For one pod: kubectl gpu-debug top {missed[0].name} -n {missed[0].namespace} --inject",
             tuple(sorted({pod.node for pod in missed})),
         )
 

@@ -63,8 +63,7 @@ class Reader(Api):
     """Safe in any number of threads. It only ever sends GET."""
 
     def __init__(self, api: Api) -> None:
-        # Loading the credentials again might run a plugin again.
-        vars(self).update(vars(api))
+        super().__init__(api.context, api.credentials)  # loading them again might run a plugin again
         self._idle: list[socket.socket] = []
         self._busy: set[socket.socket] = set()
         self._closed = False
