@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import shutil
 import subprocess
@@ -38,7 +39,7 @@ SVG = """\
 """
 
 
-def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {TRACE_FOR}", linger_s=0):
+def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {TRACE_FOR}", linger_s=0, leave="q"):
     """The screen with its colours, as a terminal holds it once it shows `ready`."""
     with tempfile.TemporaryDirectory() as folder:
 
@@ -62,7 +63,7 @@ def capture(command, environment, columns=COLUMNS, rows=ROWS, ready=f"TRACING {T
             wait_for(lambda: ready in tmux("capture-pane", "-p"))
             time.sleep(linger_s)
             screen = tmux("capture-pane", "-p", "-e", "-N")
-            tmux("send-keys", "q")
+            tmux("send-keys", leave)
             wait_for(ended)
         finally:
             with contextlib.suppress(subprocess.CalledProcessError):
@@ -82,8 +83,31 @@ def attach(_, environment):
     )
 
 
-def top(cluster, environment):
+def top(namespace, environment):
     columns = 150
+    with installed_monitor(namespace):
+        screen = capture([PLUGIN, "top", "-n", "ml"], environment, columns, 18, "input-starved", linger_s=25)
+    return to_svg(screen, "kubectl gpu-debug top -n ml (simulated GPUs)", columns)
+
+
+def compare(_, environment):
+    return report(["compare", "resnet-0", "resnet-1", "-n", "ml"], environment)
+
+
+def explain(_, environment):
+    return report(["explain", "resnet-1", "-n", "ml"], environment)
+
+
+def report(arguments, environment):
+    """What a command prints on stdout, down to its blind spots."""
+    command = ["sh", "-c", '"$@" 2>/dev/null && read -r _', "sh", PLUGIN, *arguments]
+    screen = capture(command, environment, rows=70, ready="BLIND SPOTS", leave="Enter")
+    lines = itertools.takewhile(lambda line: "BLIND SPOTS" not in line, screen.splitlines())
+    return to_svg("\n".join(lines).rstrip(), f"kubectl gpu-debug {' '.join(arguments)} (simulated GPU)")
+
+
+@contextlib.contextmanager
+def ml_namespace(cluster):
     namespace = Namespace(cluster, "ml")
     namespace.create()
     try:
@@ -92,11 +116,9 @@ def top(cluster, environment):
         namespace.start_pod("resnet-1", scenario("image-classifier", "--workers", "0"))
         namespace.start_pod("notebook", scenario("matmul-notebook"), shared_gpu=True)
         namespace.start_pod("pretrain-0", gpus=64, wait=False)
-        with installed_monitor(namespace):
-            screen = capture([PLUGIN, "top", "-n", "ml"], environment, columns, 18, "input-starved", linger_s=25)
+        yield namespace
     finally:
         namespace.delete()
-    return to_svg(screen, "kubectl gpu-debug top -n ml (simulated GPUs)", columns)
 
 
 def main():
@@ -106,11 +128,12 @@ def main():
     if not cluster.kubeconfig.exists():
         sys.exit("There is no test cluster. Run `make cluster-up` first.")
     environment = {name: value for name, value in cluster.env.items() if name != "NO_COLOR"}
-    for draw in (attach, top):
-        if draw.__name__ in sys.argv or not sys.argv[1:]:
-            image = ROOT / f"docs/images/{draw.__name__}.svg"
-            image.write_text(draw(cluster, environment))
-            print(f"Wrote {image.relative_to(ROOT)}")
+    with ml_namespace(cluster) as namespace:
+        for draw in (attach, top, compare, explain):
+            if draw.__name__ in sys.argv or not sys.argv[1:]:
+                image = ROOT / f"docs/images/{draw.__name__}.svg"
+                image.write_text(draw(namespace, environment))
+                print(f"Wrote {image.relative_to(ROOT)}")
 
 
 if __name__ == "__main__":
