@@ -29,6 +29,13 @@ class UnimportedModule(pytest.File):
         pytest.skip(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _not_the_users_config(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 def why_left_out(path):
     for folder, (need, why_lacking) in NEEDS.items():
         if path.is_relative_to(TESTS / folder) and (reason := why_lacking()):

@@ -18,6 +18,7 @@ from kubectl_gpudebug.cluster.debug_container import (
     new_debug_container,
 )
 from kubectl_gpudebug.cluster.exec_stream import open_exec
+from kubectl_gpudebug.cluster.image_name import parse_image
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Object, Pod
 from kubectl_gpudebug.errors import GpuDebugError
@@ -25,13 +26,6 @@ from kubectl_gpudebug.errors import GpuDebugError
 # The agent and its least reserve for the workload. The agent itself judges larger limits, by what is in use.
 SMALLEST_POD_LIMIT_BYTES = 128 << 20
 
-_HOST_LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
-_PATH_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_IMAGE = re.compile(
-    rf"(?:(?:{_HOST_LABEL}(?:\.{_HOST_LABEL})*|\[[0-9a-fA-F:]+\])(?::\d+)?/)?{_PATH_PART}(?:/{_PATH_PART})*"
-    r"(?::\w[\w.-]{0,127})?(?:@(?:sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}))?",
-    re.ASCII,
-)
 _FROM_THE_NODE = "With root on its node, you can trace the process there: kubectl gpu-debug attach --pid PID"
 
 
@@ -54,11 +48,7 @@ class _RuntimeClass(Object, frozen=True):
 
 
 def check_image(_: Api, plan: Plan) -> Sequence[str]:
-    if not _IMAGE.fullmatch(plan.debugger.image):
-        raise GpuDebugError(
-            f'"{plan.debugger.image}" is not a valid image name',
-            "Give --image as REGISTRY/NAME:TAG, with the name in lower case.",
-        )
+    parse_image(plan.debugger.image)
     return ()
 
 

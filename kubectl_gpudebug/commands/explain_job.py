@@ -17,6 +17,7 @@ from kubectl_gpudebug.analysis.job_ranks import listed
 from kubectl_gpudebug.analysis.job_roster import Roster
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.image import has_image
 from kubectl_gpudebug.cluster.job_pods import find_job
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.targets import POD
@@ -50,7 +51,8 @@ class JobChoice:
 
 def explain_job(choice: JobChoice, request: TraceRequest, delivery: Delivery, *, yes: bool) -> Summary:
     roster, pods = _find(choice)
-    if running := sum(member.state == "running" for member in roster.members if choice.image):
+    running = sum(member.state == "running" for member in roster.members)
+    if running and has_image(choice.image, pods[0].api.context):
         _ask(units.counted(running, "pod"), choice.route, yes=yes)
     with contextlib.ExitStack() as cleanup:
         recorders = _record(delivery.record, roster, delivery.overwrite, cleanup) if delivery.record else []

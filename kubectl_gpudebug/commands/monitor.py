@@ -1,11 +1,13 @@
 """`monitor`: the always-on DaemonSet, with its dashboard and alerts."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from kubectl_gpudebug.commands import monitor_options as flags
 from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest_settings import (
     DEFAULT_MEMORY_LIMIT_MIB,
     DEFAULT_NAMESPACE,
@@ -139,6 +141,8 @@ def manifest(
     nvml_directory: flags.NvmlDirectory = None,
     allow_single_step: options.AllowSingleStep = False,
     output: flags.Document = flags.DocumentFormat.yaml,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
     debug: options.Debug = False,
 ) -> None:
     """Print what install would apply. Needs no cluster.
@@ -199,17 +203,25 @@ def alerts(
 
 def _settings(typed: typer.Context) -> Settings:
     """From the flags that `install` and `manifest` share."""
-    from kubectl_gpudebug.cluster.image import checked_image
+    from kubectl_gpudebug.cluster.image import resolve_image
+    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 
     given = typed.params
     only, skipped = flags.split_lists(given["only_namespaces"]), flags.split_lists(given["skip_namespaces"])
     if both := set(only) & set(skipped):
         raise typer.BadParameter(f"--only-namespace and --skip-namespace both name {', '.join(sorted(both))}")
     pod_monitor = given["pod_monitor"] or bool(given["pod_monitor_labels"])
+    kubeconfig = Path(given["kubeconfig"]) if given["kubeconfig"] else None
+    try:
+        context = load_context(ClusterFlags(context=given["context"], kubeconfig=kubeconfig))
+    except GpuDebugError:  # a manifest needs no cluster
+        if given["context"] or kubeconfig:
+            raise
+        context = None
     endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": given["otlp_endpoint"]} if given["otlp_endpoint"] else {}
     return Settings(
         node_selector=tuple(each for text in given["node_selector"] or () for each in flags.parse_node_selector(text)),
-        image=checked_image(given["image"]),
+        image=resolve_image(given["image"], context).name,
         namespace=given["namespace"] or DEFAULT_NAMESPACE,
         only_namespaces=only,
         skip_namespaces=skipped,

@@ -64,7 +64,8 @@ Container = Annotated[
     typer.Option("--container", "-c", metavar="NAME", help="The container to trace. Default: the one with a GPU."),
 ]
 Image = Annotated[
-    str | None, typer.Option("--image", envvar="GPU_DEBUG_IMAGE", metavar="IMAGE", help="The debug image.")
+    str | None,
+    typer.Option("--image", envvar="GPU_DEBUG_IMAGE", metavar="IMAGE", help="The debug image. Default: the saved one."),
 ]
 Duration = Annotated[
     float | None,

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.fleet import Fleet
 from kubectl_gpudebug.analysis.injected import Injected
+from kubectl_gpudebug.cluster.image import has_image
 from kubectl_gpudebug.commands.progress import StderrProgress, confirm, say
 from kubectl_gpudebug.commands.top_fleet import FleetSource
 from kubectl_gpudebug.commands.tracing import FoundPod, Trace, saying_what_remains
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
+from kubectl_gpudebug.session.client import REBUILD
 
 _FIRST_FIGURES_S = 15.0  # NVML may take seconds to start on a GPU that is not in persistence mode
 _END_S = 5.0
@@ -45,8 +47,9 @@ def cover(source: FleetSource, injection: Injection, *, wanted: bool, may_ask: b
         if any(each.gpus for each in fleet.pods) or pod.status.phase != "Running":
             return
         say(_OFFER.format(pod=pod.name))
-        if not (may_ask and injection.image and confirm("Add it?")):
-            image = "" if injection.image else " --image IMAGE"
+        configured = has_image(injection.image, source.found.api.context)
+        if not (may_ask and configured and confirm("Add it?")):
+            image = "" if configured else " --image IMAGE"
             words = shlex.join([pod.name, "-n", pod.metadata.namespace])
             say(f"To add it: kubectl gpu-debug top {words} --inject{image}")
             return
@@ -86,7 +89,8 @@ def _reading(trace: Trace) -> Iterator[_Reader]:
             if reader.injected.has_probes:
                 raise GpuDebugError(
                     "the debug image is too old to read NVML alone, so its probes were removed at once",
-                    "Build the debug image from this release, and name it with --image.",
+                    REBUILD,
+                    reason="protocol",
                 )
             if not reader.injected.has_figures:
                 raise GpuDebugError("NVML gave no figures", reader.injected.trouble or "Try again.")

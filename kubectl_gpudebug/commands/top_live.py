@@ -8,6 +8,7 @@ import sys
 import time
 
 from kubectl_gpudebug.analysis.fleet import GpuPod
+from kubectl_gpudebug.cluster.image import resolve_image
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.commands.top_fleet import FleetSource
@@ -44,8 +45,7 @@ def _attach_arguments(
 ) -> list[str]:
     if source.context is None:
         raise GpuDebugError("This is a scrape alone.", "Attaching needs the pod's cluster.")
-    if not image:
-        raise GpuDebugError("No debug image is configured.", "Run top with --image, or set GPU_DEBUG_IMAGE.")
+    resolve_image(image, source.context)
     holders = list(dict.fromkeys(name for allocation in pod.allocations for name in allocation.containers))
     flags = {
         "--namespace": pod.namespace,

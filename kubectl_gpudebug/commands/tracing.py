@@ -13,6 +13,7 @@ import typer
 from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.image import resolve_image
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Pod
@@ -79,13 +80,7 @@ class FoundPod:
         )
 
     def _image(self) -> str:
-        if not self.image:
-            raise GpuDebugError(
-                "no debug image is configured, and there is no default because it runs privileged",
-                "Build debug-image/Dockerfile, push it where your nodes can pull it, "
-                "and name it with --image or GPU_DEBUG_IMAGE.",
-            )
-        return self.image
+        return resolve_image(self.image, self.api.context).name
 
 
 @dataclass(frozen=True)
@@ -139,10 +134,21 @@ def in_words(trace: Trace) -> str:
 
 
 @contextlib.contextmanager
+def interrupted_by_sigterm() -> Iterator[None]:
+    """As by Ctrl-C, so that a privileged Job that is still starting is deleted at once."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@contextlib.contextmanager
 def saying_what_remains(trace: Trace, advise: Advise = lambda refusal: refusal) -> Iterator[None]:
     """Adds to a failure whether the pod was changed."""
     try:
-        yield
+        with interrupted_by_sigterm():
+            yield
     except GpuDebugError as error:
         next_step = f"{trace.remains()}\n{advise(error).next_step}"
         raise GpuDebugError(error.cause, next_step, reason=error.reason) from error

@@ -15,7 +15,7 @@ from kubectl_gpudebug.records.trace import Target, TraceEnd, TraceStart
 from kubectl_gpudebug.session.channel import HEARTBEAT_INTERVAL_S, SILENCE_LIMIT_S, Channel
 
 _POLL_S = 0.05
-_REBUILD = "Build the debug image from this release, and name it with --image."
+REBUILD = "Build this release's debug image with: kubectl gpu-debug image build --push REGISTRY/gpu-debug"
 
 
 class Session:
@@ -78,14 +78,14 @@ class Session:
 
     def _check_hello(self, first: Record) -> None:
         if isinstance(first, TraceEnd):
-            raise GpuDebugError(f"the agent did not start: {first.detail}", _REBUILD, reason=first.reason)
+            raise GpuDebugError(f"the agent did not start: {first.detail}", REBUILD, reason=first.reason)
         if not isinstance(first, Hello):
-            raise GpuDebugError("the agent did not state its protocol version", _REBUILD, reason="protocol")
+            raise GpuDebugError("the agent did not state its protocol version", REBUILD, reason="protocol")
         if first.protocol != PROTOCOL:
             raise GpuDebugError(
                 f"the agent is release {first.version} and speaks protocol {first.protocol}; "
                 f"this client is {__version__} and speaks {PROTOCOL}",
-                _REBUILD,
+                REBUILD,
                 reason="protocol",
             )
 

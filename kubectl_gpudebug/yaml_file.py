@@ -34,9 +34,11 @@ class _MistakeError(Exception):
         self.line, self.cause, self.next_step = node.start_mark.line + 1, cause, next_step
 
 
-def read_yaml(path: Path, shape: type[Shape], what: str) -> Shape:
+def read_yaml(path: Path, shape: type[Shape], what: str, *, if_empty: Shape | None = None) -> Shape:
     """`what` is the kind of file, with its article: "a baseline"."""
     root = _parse(path, what)
+    if root is None and if_empty is not None:
+        return if_empty
     if not isinstance(root, yaml.MappingNode):
         problem = "is empty" if root is None else f"is not {what}"
         raise GpuDebugError(f"{path} {problem}", f"{what.capitalize()} is YAML with the keys {_keys(shape)}.")
