@@ -6,7 +6,8 @@ import os
 import pytest
 from rich.cells import cell_len
 
-from kubectl_gpudebug.analysis.fleet import Fleet
+from kubectl_gpudebug.analysis.fleet import Fleet, Gpu, GpuNode
+from kubectl_gpudebug.analysis.fleet_gpus import total
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.top.app import TopApp
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS
@@ -167,3 +168,11 @@ async def test_a_failed_read_and_an_impossible_attach_are_said_and_the_rows_stay
         assert "trainer" in viewer.screen
         await viewer.press("enter")
         await viewer.sees("Check its name.")
+
+
+def test_a_node_whose_gpus_have_different_sources_names_both():
+    gpus = (Gpu("a", figures=fleets.figures(50)), Gpu("b", figures=fleets.figures(0, "dcgm", 30.0)))
+    state = state_of(Fleet(nodes=(GpuNode("gpu-1", gpus=gpus, figures=total(gpus)),)))
+    state.show(NODES)
+
+    assert "dcgm,monitor" in drawn(state, 178)

@@ -19,6 +19,12 @@ def figures_of(row: GpuPod | GpuNode) -> list[Figure]:
     return [part for part in parts if isinstance(part, Figure)]
 
 
+def _sources(row: GpuPod | GpuNode) -> Cell:
+    """A total names only the source of its oldest part."""
+    parts = [figure for gpu in row.gpus for figure in astuple(gpu.figures) if figure]
+    return cells.sources(figures_of(row) + parts)
+
+
 def _value(figure: Figure | None) -> float | None:
     return figure.value if figure else None
 
@@ -73,8 +79,8 @@ _PROVENANCE: tuple[Field[Any], ...] = (
     Field(
         "source",
         Column("SOURCE", left=True, optional=11),
-        lambda row, _: cells.sources(figures_of(row)),
-        lambda row: cells.sources(figures_of(row)).text,
+        lambda row, _: _sources(row),
+        lambda row: _sources(row).text,
     ),
     Field(
         "age",

@@ -43,7 +43,9 @@ def _header(state: State, width: int) -> Text:
 
 
 def _footer(state: State, width: int) -> Text:
-    keys = [("q", "quit"), ("?", "help"), ("enter", "pods" if state.table is NODES else "attach")]
+    keys = [("q", "quit"), ("?", "help")]
+    if state.table is not PENDING:
+        keys.append(("enter", "pods" if state.table is NODES else "attach"))
     if (state.detailed and not state.one_pod) or state.filter:
         keys.append(("esc", "back"))
     if not state.detailed:
