@@ -13,9 +13,9 @@ from kubectl_gpudebug.agent.host.own_cost import OwnCost
 from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.holders import Holders
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
-from kubectl_gpudebug.agent.probes import policy
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.tracer import Tracer, build_rig, trace_start
+from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.events import EventBatch
@@ -74,7 +74,7 @@ class Run:
         rig = None
         if self._request.nvml_only:
             self._client.send(BlindSpot("no-probes", "CUDA calls: only NVML is read, as was asked."))
-        elif why_not := policy.why_no_probes(platform.machine(), self._request.allow_single_step):
+        elif why_not := kernel_support.why_no_probes(platform.machine(), self._request.allow_single_step):
             self._client.send(BlindSpot("no-probes", why_not))
         else:
             rig = build_rig(self._request, processes)

@@ -12,7 +12,7 @@ from kubectl_gpudebug.agent import totals
 from kubectl_gpudebug.agent.address_space import AddressSpace
 from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.governor import Governor
-from kubectl_gpudebug.agent.probes import layout, policy
+from kubectl_gpudebug.agent.probes import layout
 from kubectl_gpudebug.agent.probes.calibration import ProbeCost
 from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import APIS, PER_THREAD_SUFFIXES
@@ -23,6 +23,7 @@ from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import Change, ThreadChange
 from kubectl_gpudebug.agent.probes.slots import Slots
 from kubectl_gpudebug.agent.shadow import ShadowSchedule
+from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import ProcessTotals
 from kubectl_gpudebug.records.trace import Api
@@ -76,7 +77,9 @@ class TracedProcess:
 
     @property
     def entry_only(self) -> bool:
-        safe = policy.return_probes_are_safe(platform.machine(), platform.release(), self.status.seccomp_filtered)
+        safe = kernel_support.return_probes_are_safe(
+            platform.machine(), platform.release(), self.status.seccomp_filtered
+        )
         return not (safe and self._rig.return_probes)
 
     def replan(self, ration: int | None) -> None:

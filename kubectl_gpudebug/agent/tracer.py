@@ -10,7 +10,7 @@ from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent import blind_spots
 from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
 from kubectl_gpudebug.agent.names.namer import Namer
-from kubectl_gpudebug.agent.probes import calibration, policy, syscalls
+from kubectl_gpudebug.agent.probes import calibration, syscalls
 from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
@@ -20,6 +20,7 @@ from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
 from kubectl_gpudebug.agent.probes.slots import MapPart, Slots
 from kubectl_gpudebug.agent.stripped import StrippedRuntimes
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
+from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
@@ -62,7 +63,7 @@ def trace_start(rig: Rig | None, at_ns: int, processes: Sequence[ProcessStatus])
 
 def _return_probes_are_safe(processes: Sequence[ProcessStatus]) -> bool:
     filtered = any(process.seccomp_filtered for process in processes)
-    return policy.return_probes_are_safe(platform.machine(), platform.release(), filtered)
+    return kernel_support.return_probes_are_safe(platform.machine(), platform.release(), filtered)
 
 
 class Tracer:

@@ -20,7 +20,7 @@ from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes.libraries import find_sites
-from kubectl_gpudebug.agent.probes.policy import why_no_probes
+from kubectl_gpudebug.analysis.kernel_support import OLDEST_KERNEL, kernel_version, why_no_probes
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
@@ -38,7 +38,6 @@ AGENT = [
     "from kubectl_gpudebug.agent.__main__ import main; main()",
 ]
 _FORBIDDEN = re.compile(r"not permitted|not implemented|lockdown")
-_OLDEST_KERNEL = (5, 15)
 
 
 def trace(pid, work, **request):
@@ -119,8 +118,8 @@ def _unconfined_rounds(pid):
 
 
 def _why_too_old():
-    version = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    return f"Linux {platform.release()} is older than the agent supports" if version < _OLDEST_KERNEL else None
+    version = kernel_version(platform.release())
+    return f"Linux {platform.release()} is older than the agent supports" if version < OLDEST_KERNEL else None
 
 
 def trusted_nvml(pid):

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
-from kubectl_gpudebug.agent.probes import layout, policy
+from kubectl_gpudebug.agent.probes import layout
 from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.raw_mmap import map_for_good
+from kubectl_gpudebug.analysis import kernel_support
 
 SLOT = 0
 
@@ -55,7 +56,9 @@ def measure(program: Program, closer: Closer, *, entry_only: bool) -> ProbeCost:
 def _measure(program: Program, closer: Closer, entry_only: bool) -> ProbeCost:
     own = read_status(os.getpid())
     assert own
-    entry_only |= not policy.return_probes_are_safe(platform.machine(), platform.release(), own.seccomp_filtered)
+    entry_only |= not kernel_support.return_probes_are_safe(
+        platform.machine(), platform.release(), own.seccomp_filtered
+    )
     fd = os.memfd_create("calibration")
     links = Links(program, closer, own.pid)
     try:
