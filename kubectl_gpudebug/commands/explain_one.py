@@ -16,7 +16,14 @@ from kubectl_gpudebug.commands.outcome import report_end, report_refusal
 from kubectl_gpudebug.commands.progress import StderrProgress, say
 from kubectl_gpudebug.commands.recording import open_recording, recording_to
 from kubectl_gpudebug.commands.security_files import SecurityFiles
-from kubectl_gpudebug.commands.tracing import OpenTrace, PodChoice, find_pod, open_trace, stopping_on_signals
+from kubectl_gpudebug.commands.tracing import (
+    OpenTrace,
+    PodChoice,
+    find_pod,
+    interrupted_by_sigterm,
+    open_trace,
+    stopping_on_signals,
+)
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
@@ -71,7 +78,8 @@ def _examine(
     choose_container(found.pod, found.container)  # without one there is no history to answer from
     examination = Examination(found, request, StderrProgress())
     try:
-        source = cleanup.enter_context(examination.open(meanwhile=lambda: _view(output)))
+        with interrupted_by_sigterm():
+            source = cleanup.enter_context(examination.open(meanwhile=lambda: _view(output)))
     except KeyboardInterrupt:
         source = examination.give_up(GpuDebugError("interrupted before the trace began", ""))
     cleanup.enter_context(stopping_on_signals(source.stop))

@@ -18,7 +18,6 @@ from tests.cluster.attaching import (
     make_exit,
     simulator_counts,
     start_cued_pod,
-    started,
     tracing,
 )
 from tests.cluster.test_nvml import given_uuids, shown_uuids
@@ -142,7 +141,7 @@ def test_a_pod_with_no_memory_to_spare_is_told_from_its_neighbour_by_gpu_kernels
     await_gone(namespace)
 
 
-def test_nothing_is_left_by_a_killed_client_a_dry_run_a_failed_start_or_ctrl_c(namespace, agents):
+def test_nothing_is_left_by_a_killed_client_a_dry_run_a_failed_start_or_a_signal(namespace, agents):
     pod = start_cued_pod(namespace)
     with tracing(pod, "--via", "node", "--agent-namespace", agents.name) as client:
         job, agent = leftovers(agents)
@@ -161,10 +160,11 @@ def test_nothing_is_left_by_a_killed_client_a_dry_run_a_failed_start_or_ctrl_c(n
     cause, next_step = refusal(pod, *flags)
     assert 'cannot start image "localhost/absent:dev"' in cause
     assert "--agent-pull-secret" in next_step
-    with started(pod, "--via", "node") as client:
-        await_line(client, "Created")
-        client.send_signal(signal.SIGINT)
-        assert "Deleted job" in client.stderr.read()
+    for verb, interrupt in (("attach", signal.SIGINT), ("attach", signal.SIGTERM), ("explain", signal.SIGTERM)):
+        with namespace.cluster.start_plugin(verb, pod.name, "-n", namespace.name, "--via=node", "-ojson") as client:
+            await_line(client, "Created")
+            client.send_signal(interrupt)
+            assert "Deleted job" in client.communicate(timeout=60)[1]
     assert not namespace.get("jobs")["items"]
     await_gone(namespace)
     await_gone(agents)
