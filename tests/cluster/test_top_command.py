@@ -77,6 +77,12 @@ def test_top_shows_each_pod_with_its_own_figures_and_one_that_starts_later(names
         assert list(top(namespace, "-l", "app=light")) == ["light"]
         terminal.sees(r"Pending .*/greedy +Unschedulable")
 
+        (uuid,) = given_uuids(pods["busy"])
+        start_exporter(namespace, scrape([Device(0, "busy", namespace.name, uuid=uuid, utilization_pct=8)]))
+        (merged,) = wait_for(lambda: top(namespace)["busy"]["gpus"], "the merged GPU", interval_s=1)
+        assert merged["figures"]["utilization_pct"]["source"] == "monitor"
+        assert values(merged["counters"])["tensor_active_pct"] == 4
+
         start_steady(namespace, "later", 0.1, 1, shared_gpu=True)
         terminal.sees(r"later .* shared .*\d+%\* .*GiB\* .* monitor")
         assert not any(map(debug_containers, pods.values()))
