@@ -86,7 +86,7 @@ def run_lanes(lanes: Sequence["Lane"], duration_s: float | None, late_start_s: f
             wait(lambda: time.monotonic() >= ends_at or all(lane.finished for lane in lanes))
         late = GpuDebugError(
             "interrupted before the trace began" if stopped else "the tracer had not started when the others ended",
-            "Run the command again; a debug container that is still starting is reused.",
+            "Run the command again. It adds no second debug container to a pod whose first is still starting.",
         )
         for lane in lanes:
             lane.stop(late)
