@@ -105,8 +105,7 @@ class Context:
 
 
 def load_context(flags: ClusterFlags) -> Context:
-    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
-    candidates = [flags.kubeconfig] if flags.kubeconfig else listed or [Path.home() / ".kube" / "config"]
+    candidates = _candidates(flags)
     if found := tuple(path for path in candidates if os.path.exists(path)):
         context = _merge(found, flags.context)
     elif not flags.kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ and os.path.exists(_SERVICE_ACCOUNT):
@@ -122,6 +121,15 @@ def load_context(flags: ClusterFlags) -> Context:
         as_groups=flags.as_groups or context.user.as_groups,
     )
     return Context(context.name, context.cluster, user, flags.namespace or context.namespace or "default", found)
+
+
+def context_names(flags: ClusterFlags) -> list[str]:
+    return sorted({entry.name for path in _candidates(flags) if os.path.exists(path) for entry in _read(path).contexts})
+
+
+def _candidates(flags: ClusterFlags) -> list[Path]:
+    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    return [flags.kubeconfig] if flags.kubeconfig else listed or [Path.home() / ".kube" / "config"]
 
 
 def _merge(paths: tuple[Path, ...], wanted: str | None) -> Context:

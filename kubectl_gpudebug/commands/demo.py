@@ -25,7 +25,10 @@ SCENARIOS = {
     "miner": Scenario("A miner beside real training", ("notebook-0",)),
 }
 
-Name = Annotated[str, typer.Argument(metavar="SCENARIO", help=f"One of {', '.join(SCENARIOS)}.")]
+Name = Annotated[
+    str,
+    typer.Argument(metavar="SCENARIO", autocompletion=lambda: list(SCENARIOS), help=f"One of {', '.join(SCENARIOS)}."),
+]
 Listing = Annotated[bool, typer.Option("--list", help="List the scenarios and their files.")]
 
 
@@ -40,7 +43,7 @@ def demo(
     output: options.Output = options.OutputFormat.text,
     debug: options.Debug = False,
 ) -> None:
-    """Play a recording of a simulated GPU. It needs no cluster, GPU or root.
+    """See it work on a simulated GPU, with no cluster, GPU or root.
 
     The probes and the diagnosis are real; the GPU and the jobs are simulated. By default it plays two replicas of one
     model, and ends with their comparison.

@@ -28,7 +28,7 @@ def _parse_offset_s(text: str) -> float:
 FormatChoice = Annotated[Format, typer.Option("--format", help="A trace of every call, or a one-page report.")]
 Destination = Annotated[
     Path | None,
-    typer.Option("--output-file", metavar="FILE", help="Default: the recording's name with .pftrace or .html, here."),
+    typer.Option("--output-file", metavar="FILE", help="Where to write. Default: here, named after the recording."),
 ]
 From = Annotated[
     float | None, typer.Option("--from", parser=_parse_offset_s, metavar="TIME", help="Perfetto: start this far in.")

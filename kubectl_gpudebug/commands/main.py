@@ -1,5 +1,6 @@
 """The entry point. Each verb imports its parts only when it runs, so that --help stays quick."""
 
+import contextlib
 import re
 import sys
 from typing import Annotated
@@ -10,9 +11,11 @@ from kubectl_gpudebug import __version__
 from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.attach import attach
 from kubectl_gpudebug.commands.compare import compare
+from kubectl_gpudebug.commands.completion.verbs import HIDDEN_VERB, completion
 from kubectl_gpudebug.commands.demo import demo
 from kubectl_gpudebug.commands.explain import explain
 from kubectl_gpudebug.commands.export import export
+from kubectl_gpudebug.commands.help_page import use_sections
 from kubectl_gpudebug.commands.monitor import monitor
 from kubectl_gpudebug.commands.replay import replay
 from kubectl_gpudebug.commands.top import top
@@ -30,6 +33,8 @@ app = typer.Typer(
 for verb in (top, explain, attach, compare, replay, export, demo):
     app.command()(verb)
 app.add_typer(monitor)
+app.add_typer(completion)
+use_sections(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,15 +50,40 @@ def _root(
     ] = False,
     debug: options.Debug = False,
 ) -> None:
-    """Find out why a running GPU pod is slow, without restarting it."""
+    """Find out why a running GPU pod is slow, without restarting it.
+
+    \b
+    Examples:
+      kubectl gpu-debug demo                     see it work, with no cluster
+      kubectl gpu-debug doctor trainer-0 -n ml   check that a pod can be traced
+      kubectl gpu-debug top -A                   find the slow pod
+      kubectl gpu-debug explain trainer-0 -n ml  learn why it is slow
+    """
 
 
 def main() -> None:
+    if sys.argv[1:2] == [HIDDEN_VERB]:
+        _print_completions(sys.argv[2:])
+        return
     try:
         app(_as_kubectl_reads(sys.argv[1:]), prog_name="kubectl gpu-debug")
     except Exception as error:
         _report(error, with_traceback="--debug" in sys.argv)
         sys.exit(1)
+
+
+def complete() -> None:
+    """kubectl_complete-gpu_debug, which kubectl runs with the words typed so far."""
+    _print_completions(sys.argv[1:])
+
+
+def _print_completions(words: list[str]) -> None:
+    from kubectl_gpudebug.commands.completion.line import read_line
+    from kubectl_gpudebug.commands.completion.offer import offer
+
+    *finished, typed = words or [""]
+    with contextlib.suppress(Exception, KeyboardInterrupt):  # a traceback would land in the line being typed
+        print("\n".join(offer(read_line(typer.main.get_command(app), _as_kubectl_reads(finished), typed))))
 
 
 def _as_kubectl_reads(arguments: list[str]) -> list[str]:

@@ -20,7 +20,7 @@ _TIMEOUT: Any = "5m"
 _MEMORY_LIMIT: Any = f"{DEFAULT_MEMORY_LIMIT_MIB}Mi"
 
 monitor = typer.Typer(
-    name="monitor", no_args_is_help=True, help="Watch every GPU pod all the time, for top, Prometheus and Grafana."
+    name="monitor", no_args_is_help=True, help="Watch every GPU pod all the time, for top and Prometheus."
 )
 
 

@@ -30,7 +30,7 @@ Speed = Annotated[
         "--speed",
         parser=parse_speed,
         metavar="FACTOR",
-        help="0.5, 4x, max and so on. Default: 1 in the live view, otherwise max.",
+        help="Play at 0.5, 4x, max and so on. Default: 1 in the live view, otherwise max.",
     ),
 ]
 

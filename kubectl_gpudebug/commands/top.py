@@ -14,13 +14,25 @@ class Format(StrEnum):
     json = auto()
 
 
+def _columns() -> list[str]:
+    from kubectl_gpudebug.views.top.fields import NODES, PODS
+
+    return list(dict.fromkeys(field.key for table in (PODS, NODES) for field in table.fields))
+
+
 AllNamespaces = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Show the pods of every namespace.")]
 Selector = Annotated[str, typer.Option("--selector", "-l", metavar="SELECTOR", help="Show the pods with these labels.")]
 Once = Annotated[bool, typer.Option("--once", help="Print the table and exit. The default off a terminal.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="wide has every column; json is one document.")]
 ByNode = Annotated[bool, typer.Option("--by-node", help="Show nodes, with allocated and idle GPUs. Without -n, all.")]
 SortBy = Annotated[
-    str, typer.Option("--sort-by", metavar="COLUMN", help="Such as util, memory, power, errors, finding or node.")
+    str,
+    typer.Option(
+        "--sort-by",
+        metavar="COLUMN",
+        autocompletion=_columns,
+        help="Sort by util, memory, power, errors, finding, node or another column.",
+    ),
 ]
 NoHeaders = Annotated[bool, typer.Option("--no-headers", help="Print the rows of the main table alone, once.")]
 Dcgm = Annotated[

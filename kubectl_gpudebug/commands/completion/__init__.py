@@ -1,0 +1,1 @@
+"""Shell completion, by the protocol that kubectl uses for its plugins."""
