@@ -180,7 +180,7 @@ class Api:
                 raise
         with self._renewal:
             if self.credentials is used:
-                self.credentials = load_credentials(self.context)
+                self.credentials = load_credentials(self.context, renewing=True)
         return attempt(self.credentials)
 
     def _dial(self, credentials: Credentials, timeout_s: float) -> socket.socket:

@@ -16,6 +16,7 @@ from kubectl_gpudebug.cluster.kubeconfig import Cluster, Context, ExecPlugin
 from kubectl_gpudebug.errors import GpuDebugError
 
 LOG_IN = "Log in to the cluster again, and check with: kubectl auth whoami"
+_RENEWAL_TIMEOUT_S = 60.0  # time for a login in the browser
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,11 @@ class _ExecCredential(msgspec.Struct, frozen=True):
     status: _Issued
 
 
-def load_credentials(context: Context) -> Credentials:
-    """Reads the files and runs the plugin anew, so a second call renews what has expired."""
+def load_credentials(context: Context, *, renewing: bool = False) -> Credentials:
+    """Reads the files and runs the plugin anew. A renewal keeps off the terminal, which a live view may hold."""
     user = context.user
     try:
-        issued = _run_plugin(user.exec, context.cluster) if user.exec else _Issued()
+        issued = _run_plugin(user.exec, context.cluster, renewing) if user.exec else _Issued()
         certificate = issued.client_certificate_data.encode() or user.client_certificate_data
         key = issued.client_key_data.encode() or user.client_key_data
         tls = _trust(context.cluster)
@@ -102,8 +103,9 @@ def _ask_auth_provider(context: Context) -> str:
     return str(next(iter(settings.api_key.values()), ""))
 
 
-def _run_plugin(plugin: ExecPlugin, cluster: Cluster) -> _Issued:
-    interactive = plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
+def _run_plugin(plugin: ExecPlugin, cluster: Cluster, renewing: bool) -> _Issued:
+    on_terminal = sys.stdin is not None and sys.stdin.isatty()
+    interactive = on_terminal and not renewing and plugin.interactive_mode != "Never"
     spec: dict[str, object] = {"interactive": interactive}
     if plugin.provide_cluster_info:
         spec["cluster"] = msgspec.to_builtins(cluster)
@@ -114,6 +116,8 @@ def _run_plugin(plugin: ExecPlugin, cluster: Cluster) -> _Issued:
             env=os.environ | {each.name: each.value for each in plugin.env} | {"KUBERNETES_EXEC_INFO": info},
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if renewing else None,
+            timeout=_RENEWAL_TIMEOUT_S if renewing else None,
             check=True,
         ).stdout
         return msgspec.json.decode(printed, type=_ExecCredential).status
@@ -123,8 +127,12 @@ def _run_plugin(plugin: ExecPlugin, cluster: Cluster) -> _Issued:
             plugin.install_hint or "Install it, or put it on PATH.",
         ) from error
     except subprocess.CalledProcessError as error:
+        said = (error.stderr or b"")[-300:].decode(errors="replace").strip()
+        cause = f'the credential plugin "{plugin.command}" exited with code {error.returncode}'
+        raise GpuDebugError(f"{cause}: {said}" if said else cause, LOG_IN) from error
+    except subprocess.TimeoutExpired as error:
         raise GpuDebugError(
-            f'the credential plugin "{plugin.command}" exited with code {error.returncode}', LOG_IN
+            f'the credential plugin "{plugin.command}" renewed nothing within {error.timeout:g} s', LOG_IN
         ) from error
     except msgspec.DecodeError as error:
         raise GpuDebugError(

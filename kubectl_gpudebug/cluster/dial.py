@@ -13,6 +13,7 @@ from kubectl_gpudebug.cluster.kubeconfig import Cluster
 from kubectl_gpudebug.errors import GpuDebugError
 
 CONNECT_TIMEOUT_S = 5.0
+_DEFAULT_PORTS = {"http": 80, "socks5": 1080, "socks5h": 1080}
 
 
 def split_url(url: str, default_scheme: str) -> SplitResult:
@@ -32,11 +33,9 @@ def dial(cluster: Cluster, tls: ssl.SSLContext) -> socket.socket:
     server = split_url(cluster.server, "https")
     host, port = _address(server)
     if proxy_url := cluster.proxy_url or proxy_from_environment(server.scheme, host):
-        route = _tunnel(split_url(proxy_url, "http"), host, port)
+        connected = _through(split_url(proxy_url, "http"), host, port)
     else:
-        route = http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT_S)
-    route.connect()
-    connected: socket.socket = route.sock
+        connected = _connect(http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT_S))
     if server.scheme == "http":
         return connected
     return tls.wrap_socket(connected, server_hostname=cluster.tls_server_name or host)
@@ -62,18 +61,52 @@ def _covers(entry: str, host: str) -> bool:
 
 
 def _address(url: SplitResult) -> tuple[str, int]:
-    return url.hostname or "", url.port or (80 if url.scheme == "http" else 443)
+    return url.hostname or "", url.port or _DEFAULT_PORTS.get(url.scheme, 443)
 
 
-def _tunnel(proxy: SplitResult, host: str, port: int) -> http.client.HTTPConnection:
-    if proxy.scheme != "http":
+def _connect(route: http.client.HTTPConnection) -> socket.socket:
+    route.connect()
+    connected: socket.socket = route.sock
+    return connected
+
+
+def _through(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    tunnel = {"http": _http_tunnel, "socks5": _socks_tunnel, "socks5h": _socks_tunnel}.get(proxy.scheme)
+    if tunnel is None:
         raise GpuDebugError(
-            f"the proxy {proxy.hostname} is of type {proxy.scheme}, and only http:// proxies are supported",
-            "Use an HTTP proxy that allows CONNECT, or forward a local port to the API server.",
+            f"the proxy {proxy.hostname} is of type {proxy.scheme}, and only http:// and socks5:// are supported",
+            "Use a proxy of those types, or forward a local port to the API server.",
         )
+    try:
+        return tunnel(proxy, host, port)
+    except OSError as error:
+        raise ConnectionError(
+            f"through the proxy {proxy.netloc.rpartition('@')[2]}: {error.strerror or error}"
+        ) from error
+
+
+def _http_tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:
     headers = {}
     if proxy.username:
-        headers["Proxy-Authorization"] = basic_authorization(unquote(proxy.username), unquote(proxy.password or ""))
+        headers["Proxy-Authorization"] = basic_authorization(*_login(proxy))
     route = http.client.HTTPConnection(*_address(proxy), timeout=CONNECT_TIMEOUT_S)
     route.set_tunnel(host, port, headers)
-    return route
+    return _connect(route)
+
+
+def _socks_tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:
+    from python_socks import ProxyError, ProxyType
+    from python_socks.sync import Proxy
+
+    # The proxy resolves the name, as with kubectl: behind `ssh -D`, only it can.
+    route = Proxy(ProxyType.SOCKS5, *_address(proxy), *_login(proxy), rdns=True)
+    try:
+        connected: socket.socket = route.connect(host, port, CONNECT_TIMEOUT_S)
+    except ProxyError as error:
+        raise ConnectionError(str(error)) from error
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return connected
+
+
+def _login(proxy: SplitResult) -> tuple[str, str]:
+    return unquote(proxy.username or ""), unquote(proxy.password or "")
