@@ -14,7 +14,7 @@ endif
 BED = $(AS_ROOT) $(BIN)/python -m tests.bed
 
 .PHONY: help demo demos test lint format bench score-trace test-torch test-vm gpu-check-pack gpu-check
-.PHONY: screenshots cluster-up cluster-image cluster-shell cluster-down clean
+.PHONY: krew screenshots cluster-up cluster-image cluster-shell cluster-down clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +39,9 @@ lint: $(VENV) ## Check style, types and the import rules
 format: $(VENV) ## Format the code and sort its imports
 	$(BIN)/ruff check --select I --fix .
 	$(BIN)/ruff format .
+
+krew: $(VENV) ## Build this machine's archive and its krew manifest in dist/ (needs micromamba)
+	@$(BIN)/python -m release krew
 
 bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
 	@$(BED) prepare-bench

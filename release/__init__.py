@@ -1,0 +1,1 @@
+"""Builds what a release ships. None of this is installed with the plugin."""
