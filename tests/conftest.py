@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 
+from release.programs import why_no_micromamba
 from tests.bed.tools import why_no_bpf, why_no_browser, why_unprivileged
 
 TESTS = Path(__file__).parent
 IN_CI = os.environ.get("CI") == "true"
-# For each folder: what its tests need, and why this machine lacks it (or None).
+# For each folder or file: what its tests need, and why this machine lacks it (or None).
 NEEDS = {
     "probes": ("root and BPF", why_no_bpf),
     "findings": ("root and BPF", why_no_bpf),
     "browser": ("a browser", why_no_browser),
     "cluster": ("a cluster", why_unprivileged),
+    "cluster/test_krew.py": ("micromamba", why_no_micromamba),
+    "install/test_archive.py": ("micromamba", why_no_micromamba),
+    "install/test_workflows.py": ("micromamba", why_no_micromamba),
 }
 
 
