@@ -12,10 +12,12 @@ from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.node_trace_job import CONTAINER, NO_DEADLINE, AgentJob
 from kubectl_gpudebug.cluster.objects import Metadata, Object, Pod, PodList, PodSpec, pod_path, pods_path
 from kubectl_gpudebug.cluster.preflight import explain_pod_security
+from kubectl_gpudebug.cluster.rights import WAYS, role_commands
 from kubectl_gpudebug.errors import GpuDebugError
 
+USUAL_NAMESPACES = ("gpu-debug", "kube-system")  # those that tend to admit privileged pods
+
 _ANOTHER = "Name a namespace that admits privileged pods with --agent-namespace."
-_RIGHTS = {"jobs.batch": "create,patch,delete", "pods": "get,list,watch,create", "pods/exec": "get,create"}
 
 
 class _JobSpec(Object, frozen=True):
@@ -51,14 +53,11 @@ def explain_job_denial(error: ApiError, job: AgentJob) -> GpuDebugError:
     if refusal := explain_pod_security(error, job.namespace, _ANOTHER):
         return refusal
     if right := re.search(r'User "(.*)" cannot (\w+) resource "([\w/]+)"', error.message):
-        roles = (
-            f"  kubectl create role gpu-debug-via-node-{re.sub('[./]', '-', resource)} -n {job.namespace} "
-            f"--verb={verbs} --resource={resource}"
-            for resource, verbs in _RIGHTS.items()
-        )
+        needed = [each for each in WAYS["via-node"] if each.place == "agent"]
+        roles = role_commands("gpu-debug-via-node", needed, job.namespace)
         return GpuDebugError(
             f'user "{right[1]}" may not {right[2]} {right[3]} in namespace "{job.namespace}"',
-            "\n".join(["Ask a cluster administrator to bind you to these roles:", *roles]),
+            f"Ask a cluster administrator to bind you to these roles:\n{roles}",
             reason="rights",
         )
     if error.status == 404:

@@ -20,11 +20,13 @@ from kubectl_gpudebug.cluster.debug_container import (
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.image_name import parse_image
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
-from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Object, Pod
+from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Metadata, Object, Pod
+from kubectl_gpudebug.cluster.rights import WAYS, role_commands
 from kubectl_gpudebug.errors import GpuDebugError
 
 # The agent and its least reserve for the workload. The agent itself judges larger limits, by what is in use.
 SMALLEST_POD_LIMIT_BYTES = 128 << 20
+RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 
 _FROM_THE_NODE = "With root on its node, you can trace the process there: kubectl gpu-debug attach --pid PID"
 
@@ -43,8 +45,13 @@ class Plan:
         return self.debugger in self.pod.spec.ephemeral_containers
 
 
-class _RuntimeClass(Object, frozen=True):
+class RuntimeClass(Object, frozen=True):
+    metadata: Metadata
     handler: str
+
+
+def is_gvisor(runtime_class: str, handler: str) -> bool:
+    return re.search("gvisor|runsc", f"{runtime_class} {handler}") is not None
 
 
 def check_image(_: Api, plan: Plan) -> Sequence[str]:
@@ -94,8 +101,8 @@ def check_runtime(api: Api, plan: Plan) -> Sequence[str]:
     name = handler = plan.pod.spec.runtime_class_name
     if name:
         with contextlib.suppress(ApiError):  # few users may read runtime classes; the name is then all there is
-            handler = api.get(f"/apis/node.k8s.io/v1/runtimeclasses/{name}", _RuntimeClass).handler
-    if re.search("gvisor|runsc", f"{name} {handler}"):
+            handler = api.get(f"{RUNTIME_CLASSES}/{name}", RuntimeClass).handler
+    if is_gvisor(name, handler):
         raise GpuDebugError(
             f'pod "{plan.pod.name}" runs in gVisor (runtime class "{name}"), which has no BPF probes',
             "Trace a copy of the workload that runs without this runtime class.",
@@ -179,12 +186,10 @@ def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
         )
     if right := re.search(r'User "(.*)" cannot (\w+) resource "(pods/\w+)"', error.message):
         user, verb, resource = right.groups()
-        verbs = "get,create" if resource == "pods/exec" else verb
+        needed = [each for each in WAYS["attach"] if each.resource == resource]
         return GpuDebugError(
             f'user "{user}" may not {verb} {resource} in namespace "{namespace}"',
-            "Ask a cluster administrator to bind you to this role:\n"
-            f"  kubectl create role gpu-debug-{resource.removeprefix('pods/')} -n {namespace} "
-            f"--verb={verbs} --resource={resource}",
+            f"Ask a cluster administrator to bind you to this role:\n{role_commands('gpu-debug', needed, namespace)}",
             reason="rights",
         )
     return error
@@ -192,9 +197,13 @@ def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
 
 def explain_pod_security(error: ApiError, namespace: str, next_step: str) -> GpuDebugError | None:
     if level := re.search(r'violates PodSecurity "(\w+)', error.message):
-        cause = f'namespace "{namespace}" enforces Pod Security "{level[1]}", which forbids privileged containers'
-        return GpuDebugError(cause, next_step, reason="admission")
+        return forbidden_by_level(namespace, level[1], next_step)
     return None
+
+
+def forbidden_by_level(namespace: str, level: str, next_step: str) -> GpuDebugError:
+    cause = f'namespace "{namespace}" enforces Pod Security "{level}", which forbids privileged containers'
+    return GpuDebugError(cause, next_step, reason="admission")
 
 
 def _is_policy_denial(error: ApiError) -> bool:

@@ -13,9 +13,11 @@ from kubectl_gpudebug.commands.attach import attach
 from kubectl_gpudebug.commands.compare import compare
 from kubectl_gpudebug.commands.completion.verbs import HIDDEN_VERB, completion
 from kubectl_gpudebug.commands.demo import demo
+from kubectl_gpudebug.commands.doctor import doctor
 from kubectl_gpudebug.commands.explain import explain
 from kubectl_gpudebug.commands.export import export
 from kubectl_gpudebug.commands.help_page import use_sections
+from kubectl_gpudebug.commands.image import image
 from kubectl_gpudebug.commands.monitor import monitor
 from kubectl_gpudebug.commands.replay import replay
 from kubectl_gpudebug.commands.top import top
@@ -30,8 +32,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for verb in (top, explain, attach, compare, replay, export, demo):
+for verb in (top, explain, attach, compare, replay, export, demo, doctor):
     app.command()(verb)
+app.add_typer(image)
 app.add_typer(monitor)
 app.add_typer(completion)
 use_sections(app)

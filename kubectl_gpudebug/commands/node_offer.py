@@ -4,10 +4,10 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 
+from kubectl_gpudebug.cluster.node_trace_checks import USUAL_NAMESPACES
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.errors import GpuDebugError
 
-_USUAL_NAMESPACES = ("gpu-debug", "kube-system")
 _OF_THE_NAMESPACE = {"admission", "rights"}
 _OF_THE_POD = {"pod-kind", "memory-headroom", "memory-unknown", "memory-cap", "cpu-cap"}
 _REPLACED_FLAGS = ("--via", "--agent-namespace")
@@ -20,7 +20,7 @@ def with_offer(
     if refusal.reason not in _OF_THE_NAMESPACE | (set() if refused_namespace else _OF_THE_POD):
         return refusal
     obstacles = []
-    for namespace in dict.fromkeys((pod.metadata.namespace, *_USUAL_NAMESPACES)):
+    for namespace in dict.fromkeys((pod.metadata.namespace, *USUAL_NAMESPACES)):
         if namespace == refused_namespace:
             continue
         try:
@@ -41,7 +41,7 @@ def with_offer(
     return _adding(refusal, "\n  ".join([needs, *obstacles]))
 
 
-def node_command(typed: Sequence[str], namespace: str) -> str:
+def node_command(typed: Sequence[str], namespace: str, *flags: str) -> str:
     """What the user typed, by way of the node."""
     kept = [
         word
@@ -50,7 +50,7 @@ def node_command(typed: Sequence[str], namespace: str) -> str:
     ]
     end = kept.index("--") if "--" in kept else len(kept)
     return shlex.join(
-        ["kubectl", "gpu-debug", *kept[:end], "--via", "node", "--agent-namespace", namespace, *kept[end:]]
+        ["kubectl", "gpu-debug", *kept[:end], "--via", "node", "--agent-namespace", namespace, *flags, *kept[end:]]
     )
 
 

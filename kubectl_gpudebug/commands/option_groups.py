@@ -47,27 +47,37 @@ class Via(StrEnum):
     node = auto()
 
 
+ViaChoice = Annotated[
+    Via, typer.Option("--via", help="Run the agent in the pod, or in a short-lived pod on the same node.")
+]
+AgentNamespace = Annotated[
+    str | None,
+    typer.Option("--agent-namespace", metavar="NAME", help="Where --via node runs its pod. Default: the target's."),
+]
+PullSecrets = Annotated[
+    list[str] | None,
+    typer.Option("--agent-pull-secret", metavar="NAME", help="A secret there to pull the image. May be repeated."),
+]
+
+
+def checked_namespace(name: str | None, flag: str) -> str | None:
+    if name is not None and not re.fullmatch(_NAMESPACE, name):
+        raise typer.BadParameter(f"{name!r} is not a valid name", param_hint=flag)
+    return name
+
+
 @dataclass(frozen=True)
 class Route:
     """Where the agent runs."""
 
-    via: Annotated[
-        Via, typer.Option("--via", help="Run the agent in the pod, or in a short-lived pod on the same node.")
-    ] = Via.pod
-    agent_namespace: Annotated[
-        str | None,
-        typer.Option("--agent-namespace", metavar="NAME", help="Where --via node runs its pod. Default: the target's."),
-    ] = None
-    pull_secrets: Annotated[
-        list[str] | None,
-        typer.Option("--agent-pull-secret", metavar="NAME", help="A secret there to pull the image. May be repeated."),
-    ] = None
+    via: ViaChoice = Via.pod
+    agent_namespace: AgentNamespace = None
+    pull_secrets: PullSecrets = None
 
     def __post_init__(self) -> None:
         if not self.from_node and (self.agent_namespace is not None or self.pull_secrets):
             raise typer.BadParameter("--agent-namespace and --agent-pull-secret need --via node")
-        if self.agent_namespace is not None and not re.fullmatch(_NAMESPACE, self.agent_namespace):
-            raise typer.BadParameter(f"{self.agent_namespace!r} is not a valid name", param_hint="--agent-namespace")
+        checked_namespace(self.agent_namespace, "--agent-namespace")
 
     @property
     def from_node(self) -> bool:

@@ -97,7 +97,9 @@ class Knowledge:
 
     def read_claims(self) -> None:
         with self.surviving("claims"):
-            found = self._list_dra("resourceclaims", Claim, self._scope.namespace) if self.wanted_claims() else []
+            found = (
+                list_dra(self._reader, "resourceclaims", Claim, self._scope.namespace) if self.wanted_claims() else []
+            )
             self._claims = {(claim.metadata.namespace, claim.metadata.name): claim for claim in found}
         if "claims" in self._troubles and not self._claims:
             self._claims = None
@@ -107,7 +109,7 @@ class Knowledge:
         claimed = bool(self.wanted_claims())
         with self.surviving("slices"), contextlib.suppress(*(() if claimed else (GpuDebugError,))):
             if claimed or self._scope.whole_cluster:
-                self._offers = offers(self._list_dra("resourceslices", Slice, None))
+                self._offers = offers(list_dra(self._reader, "resourceslices", Slice, None))
 
     def read_named(self) -> None:
         if self._dcgm:
@@ -164,16 +166,18 @@ class Knowledge:
         )
         return replace(fleet, notes=told)
 
-    def _list_dra(self, plural: str, kind: type[T], namespace: str | None) -> list[T]:
-        for version in _DRA_VERSIONS:
-            group = f"/apis/resource.k8s.io/{version}"
-            path = collection_path(group, namespace, plural) if namespace else f"{group}/{plural}"
-            try:
-                return self._reader.items(path, kind)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-        raise GpuDebugError(
-            f"the cluster serves none of resource.k8s.io {', '.join(_DRA_VERSIONS)}",
-            "Claims can be read from Kubernetes 1.32 on.",
-        )
+
+def list_dra(reader: Reader, plural: str, kind: type[T], namespace: str | None) -> list[T]:
+    for version in _DRA_VERSIONS:
+        group = f"/apis/resource.k8s.io/{version}"
+        path = collection_path(group, namespace, plural) if namespace else f"{group}/{plural}"
+        try:
+            return reader.items(path, kind)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+    raise GpuDebugError(
+        f"the cluster serves none of resource.k8s.io {', '.join(_DRA_VERSIONS)}",
+        "Claims can be read from Kubernetes 1.32 on.",
+        reason="no-dra",
+    )

@@ -10,7 +10,7 @@ from kubectl_gpudebug.cluster.top.exporters import Exporter
 from kubectl_gpudebug.cluster.top.scraping import Failure
 from kubectl_gpudebug.errors import GpuDebugError
 
-_NAMES = {"monitor": "the monitor", "dcgm": "dcgm-exporter"}
+SOURCE_NAMES = {"monitor": "the monitor", "dcgm": "dcgm-exporter"}
 _GET_FIGURES = (
     "For every pod: kubectl gpu-debug monitor install. For one: kubectl gpu-debug top POD --inject. "
     "To name a dcgm-exporter: --dcgm URL"
@@ -54,7 +54,7 @@ def about_failures(failures: Mapping[Exporter, Failure]) -> Iterator[Note]:
     for (id, source), exporters in sorted(groups.items()):
         first = min(exporters, key=lambda each: each.node)
         nodes = tuple(sorted({each.node for each in exporters}))
-        cause = f"no figures from {_NAMES[source]} on {_some(nodes)}: {failures[first].detail}"
+        cause = f"no figures from {SOURCE_NAMES[source]} on {_some(nodes)}: {failures[first].detail}"
         yield Note(id, cause, _NEXT_STEPS[id].format(**vars(first), path=first.path), nodes)
 
 

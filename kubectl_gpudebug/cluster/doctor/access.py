@@ -1,0 +1,90 @@
+"""Which rights of the table the user lacks, by access reviews."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from kubectl_gpudebug.analysis.checklist import Check
+from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for
+from kubectl_gpudebug.cluster.objects import Object
+from kubectl_gpudebug.cluster.rights import WAYS, Right
+from kubectl_gpudebug.cluster.roles import in_words
+from kubectl_gpudebug.monitor.manifest_settings import DEFAULT_NAMESPACE
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_CONCURRENCY = 16
+# These two have checks that tell of their rights.
+_OTHER_WAYS = [way for way in WAYS if way not in ("via-node", "doctor")]
+
+
+class _Question(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    subresource: str
+    namespace: str
+    name: str
+
+
+class _Verdict(Object, frozen=True):
+    allowed: bool = False
+
+
+class _Review(Object, frozen=True):
+    status: _Verdict
+
+
+def check_rights(setting: Setting) -> Iterator[Check]:
+    """Those in the sources' namespace are left to the check that finds the sources."""
+    main = "via-node" if setting.from_node else "attach"
+    questions = {
+        way: {
+            right: _question(setting, way, right)
+            for right in WAYS[way]
+            if right.place != "sources" and right.since <= setting.version
+        }
+        for way in (main, *_OTHER_WAYS)
+    }
+    distinct = list({question for asked in questions.values() for question in asked.values()})
+    with ThreadPoolExecutor(_CONCURRENCY) as pool:
+        allowed = dict(zip(distinct, pool.map(lambda each: _may(setting.api, each), distinct), strict=True))
+    lacks = {way: [right for right in asked if not allowed[asked[right]]] for way, asked in questions.items()}
+
+    route = "trace from the node" if setting.from_node else "attach"
+    if missing := lacks.pop(main):
+        flags = ("--agent-namespace", setting.agent_namespace) if setting.from_node and setting.agent_namespace else ()
+        detail = f"to {route} you lack: {in_words(missing)}"
+        yield Check("rights", "fail", detail, ask_for([main], setting.namespace, *flags))
+    else:
+        yield Check("rights", "pass", f'you may {route} in namespace "{setting.namespace}"')
+
+    lacks.pop("attach", None)
+    own = {way: [right for right in rights if right not in WAYS["attach"]] for way, rights in lacks.items()}
+    if lines := [_shortfall(way, rights) for way, rights in own.items() if rights]:
+        first = next(way for way in own if own[way])
+        fix = ask_for([first], DEFAULT_NAMESPACE if first == "monitor" else setting.namespace)
+        yield Check("other-rights", "warn", "\n".join(lines), f"For each that you want, as here. {fix}")
+    else:
+        yield Check("other-rights", "pass", f"you have what {', '.join(own)} need besides")
+
+
+def _shortfall(way: str, missing: list[Right]) -> str:
+    if needed := [right for right in missing if not right.serves]:
+        return f"{way} fails, for want of: {in_words(needed)}"
+    return f"{way} goes without {'; '.join(dict.fromkeys(right.serves for right in missing))}"
+
+
+def _question(setting: Setting, way: str, right: Right) -> _Question:
+    home = DEFAULT_NAMESPACE if way == "monitor" else setting.namespace
+    namespace = {"cluster": "", "agent": setting.agent_namespace or home}.get(right.place, home)
+    resource, _, subresource = right.plural.partition("/")
+    name = right.name
+    # A role may be held to one pod by its name.
+    if setting.plan and right in WAYS["attach"]:
+        name = setting.plan.pod.name
+    return _Question(right.verb, right.group, resource, subresource, namespace, name)
+
+
+def _may(api: Api, question: _Question) -> bool:
+    return api.create(_REVIEWS, {"spec": {"resourceAttributes": question._asdict()}}, _Review).body.status.allowed

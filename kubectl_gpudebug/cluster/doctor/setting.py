@@ -1,0 +1,54 @@
+"""What the checks are about, and the wording that they share."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kubectl_gpudebug.analysis.checklist import Check, Status
+from kubectl_gpudebug.cluster.api import Api, ApiError
+from kubectl_gpudebug.cluster.preflight import Plan
+from kubectl_gpudebug.errors import GpuDebugError
+
+_LONGEST_TEXT = 600
+_NAMED_AT_MOST = 3
+
+
+@dataclass(frozen=True)
+class Setting:
+    api: Api
+    version: tuple[int, ...]
+    image: str  # a stand-in, if none is configured
+    plan: Plan | None  # None without a TARGET
+    from_node: bool
+    agent_namespace: str | None
+    pull_secrets: tuple[str, ...]
+
+    @property
+    def namespace(self) -> str:
+        return self.api.context.namespace
+
+
+def from_error(id: str, status: Status, error: GpuDebugError) -> Check:
+    return Check(id, status, bounded(error.cause), error.next_step)
+
+
+def unreadable(id: str, what: str, error: GpuDebugError, way: str, namespace: str) -> Check:
+    if isinstance(error, ApiError) and error.status == 403:
+        return Check(id, "unknown", f"you may not read {what}", ask_for([way], namespace))
+    return Check(id, "unknown", bounded(f"cannot read {what}: {error.cause}"), error.next_step)
+
+
+def ask_for(ways: Sequence[str], namespace: str, *flags: str) -> str:
+    chosen = [word for way in ways for word in ("--for", way)]
+    command = shlex.join(["kubectl", "gpu-debug", "doctor", "--rbac", *chosen, "-n", namespace, *flags])
+    return f"Ask a cluster administrator to apply and bind:\n  {command}"
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_AT_MOST
+    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")
+
+
+def bounded(text: str) -> str:
+    """One line, since a policy's or a node's words may be in it."""
+    return " ".join(text.split())[:_LONGEST_TEXT]
