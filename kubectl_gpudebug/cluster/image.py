@@ -7,7 +7,7 @@ from typing import Literal
 
 from kubectl_gpudebug import release
 from kubectl_gpudebug.cluster.image_name import LOCAL_REPOSITORY, parse_image
-from kubectl_gpudebug.cluster.kubeconfig import Context
+from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, Context, load_context
 from kubectl_gpudebug.config import SavedImage, config_path, saved_images
 from kubectl_gpudebug.errors import GpuDebugError
 
@@ -54,14 +54,24 @@ def has_image(given: str | None, context: Context | None) -> bool:
     return True
 
 
-def local_cluster(context: Context | None) -> Literal["kind", "minikube"] | None:
+def context_if_any(flags: ClusterFlags) -> Context | None:
+    """For a command that can do without a cluster, unless the flags name one."""
+    try:
+        return load_context(flags)
+    except GpuDebugError:
+        if flags.context or flags.kubeconfig:
+            raise
+        return None
+
+
+def _local_cluster(context: Context | None) -> Literal["kind", "minikube"] | None:
     """The tool that made the cluster, by the names that it gives to contexts."""
     name = context.name if context else ""
     return "kind" if name.startswith("kind-") else "minikube" if name == "minikube" else None
 
 
 def build_command(context: Context | None, delivery: str | None = None) -> str:
-    tool = local_cluster(context)
+    tool = _local_cluster(context)
     where = f" --context {shlex.quote(context.name)}" if context and context.files else ""
     return f"{BUILD} {delivery or (f'--load {tool}' if tool else PUSH_SOMEWHERE)}{where}"
 

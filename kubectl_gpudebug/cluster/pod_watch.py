@@ -2,14 +2,17 @@
 
 import contextlib
 import math
+import re
 import time
 from collections.abc import Iterator
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.objects import Pod, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.session.client import REBUILD
 
 START_LIMIT_S = 600
+PULL_DENIED = "image-access"
 _WATCH_S = 30  # proxies drop streams that are idle for longer
 _POLL_S = 0.2
 
@@ -17,16 +20,20 @@ _PULL_ADVICE = (
     "Check the name, and that the node can pull it: an ephemeral container can use only the pod's own "
     "imagePullSecrets. The node keeps retrying; should the container start, it exits by itself."
 )
-_WRONG_IMAGE = "Check that --image names the gpu-debug image, built for this node's architecture."
+_DENIED = re.compile(
+    r"unauthorized|forbidden|authorization failed|authentication required|no basic auth|access denied|denied:",
+    re.IGNORECASE,
+)
+_NO_PLATFORM = re.compile("no match for platform|no image found in (manifest list|image index)|no matching manifest")
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
 _START_FAILURES = {
     "SignatureValidationFailed": "Sign the image as the node's policy requires.",
     "ErrImageNeverPull": "Load the image onto the node: a policy stops this pod from pulling it.",
     "InvalidImageName": "Give --image as REGISTRY/NAME:TAG.",
-    "ImageInspectError": _WRONG_IMAGE,
+    "ImageInspectError": REBUILD,
     "CreateContainerConfigError": "Check for a policy that changes the container's security context.",
-    "CreateContainerError": _WRONG_IMAGE,
-    "RunContainerError": _WRONG_IMAGE,
+    "CreateContainerError": REBUILD,
+    "RunContainerError": REBUILD,
 }
 
 
@@ -62,7 +69,7 @@ def await_running(api: Api, pod: Pod, container: str, image: str) -> Pod:
             raise GpuDebugError(
                 f'pod "{pod.name}" ended while the debug container was starting', "Trace a pod that is running."
             )
-        if has_started(current, container, image, _PULL_ADVICE):
+        if has_started(current, container, image, _PULL_ADVICE, _denial_advice(pod)):
             return current
     raise GpuDebugError(
         f"the debug container did not start within {START_LIMIT_S // 60} minutes",
@@ -70,15 +77,38 @@ def await_running(api: Api, pod: Pod, container: str, image: str) -> Pod:
     )
 
 
-def has_started(pod: Pod, container: str, image: str, pull_advice: str) -> bool:
+def _denial_advice(pod: Pod) -> str:
+    secrets = ", ".join(f'"{secret.name}"' for secret in pod.spec.image_pull_secrets if secret.name)
+    ways = [
+        "Push the image where this pod's own image comes from: kubectl gpu-debug image build --push REPOSITORY",
+        *([f"Add the registry's login to {secrets}. The node keeps retrying."] if secrets else []),
+        "Trace from the node, with a docker-registry secret for this registry:",
+    ]
+    return (
+        "An ephemeral container can use only the pod's own imagePullSecrets, which cannot be changed, "
+        f"and this pod has {secrets or 'none'}. If the image's name is right, do one of these:"
+    ) + "".join(f"\n  - {way}" for way in ways)
+
+
+def has_started(pod: Pod, container: str, image: str, pull_advice: str, denial_advice: str | None = None) -> bool:
     """Raises if the container will not start."""
     state = pod.status_of(container).state
     if ended := state.terminated:
-        raise GpuDebugError(
-            f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip(),
-            _WRONG_IMAGE,
-            reason="debugger-exited",
-        )
+        cause = f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip()
+        if "exec format error" in ended.message:
+            cause = f'the image is not built for the architecture of node "{pod.spec.node_name}": {cause}'
+        elif "executable file not found" in ended.message:
+            cause = f"the image has no gpu-debug program: {cause}"
+        raise GpuDebugError(cause, REBUILD, reason="debugger-exited")
+    if state.waiting and state.waiting.reason in _PULL_FAILURES:
+        if _NO_PLATFORM.search(state.waiting.message):
+            pull_advice = REBUILD
+        elif _DENIED.search(state.waiting.message):
+            raise GpuDebugError(
+                f'the registry does not let node "{pod.spec.node_name}" pull "{image}": {state.waiting.message}',
+                denial_advice or pull_advice,
+                reason=PULL_DENIED,
+            )
     next_steps = dict.fromkeys(_PULL_FAILURES, pull_advice) | _START_FAILURES
     if state.waiting and state.waiting.reason in next_steps:
         raise GpuDebugError(

@@ -7,7 +7,6 @@ import typer
 
 from kubectl_gpudebug.commands import monitor_options as flags
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest_settings import (
     DEFAULT_MEMORY_LIMIT_MIB,
     DEFAULT_NAMESPACE,
@@ -203,8 +202,8 @@ def alerts(
 
 def _settings(typed: typer.Context) -> Settings:
     """From the flags that `install` and `manifest` share."""
-    from kubectl_gpudebug.cluster.image import resolve_image
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+    from kubectl_gpudebug.cluster.image import context_if_any, resolve_image
+    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
 
     given = typed.params
     only, skipped = flags.split_lists(given["only_namespaces"]), flags.split_lists(given["skip_namespaces"])
@@ -212,12 +211,7 @@ def _settings(typed: typer.Context) -> Settings:
         raise typer.BadParameter(f"--only-namespace and --skip-namespace both name {', '.join(sorted(both))}")
     pod_monitor = given["pod_monitor"] or bool(given["pod_monitor_labels"])
     kubeconfig = Path(given["kubeconfig"]) if given["kubeconfig"] else None
-    try:
-        context = load_context(ClusterFlags(context=given["context"], kubeconfig=kubeconfig))
-    except GpuDebugError:  # a manifest needs no cluster
-        if given["context"] or kubeconfig:
-            raise
-        context = None
+    context = context_if_any(ClusterFlags(context=given["context"], kubeconfig=kubeconfig))
     endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": given["otlp_endpoint"]} if given["otlp_endpoint"] else {}
     return Settings(
         node_selector=tuple(each for text in given["node_selector"] or () for each in flags.parse_node_selector(text)),

@@ -19,6 +19,7 @@ from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
 from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
+from kubectl_gpudebug.commands.image_advice import with_image_advice
 from kubectl_gpudebug.commands.job_folder import is_job_folder
 from kubectl_gpudebug.commands.node_offer import with_offer
 from kubectl_gpudebug.commands.option_groups import Route
@@ -59,11 +60,12 @@ class FoundPod:
         return PodTrace(self.api, self.pod, self.container, self._image(), request, progress)
 
     def advise(self, refusal: GpuDebugError) -> GpuDebugError:
-        """The same refusal, with the way round it by --via node where there is one."""
+        """The same refusal, with the command that mends the image, or the way round by --via node, if there is one."""
 
         def dry_run(namespace: str) -> None:
             self._from_node(namespace, TraceRequest(), SilentProgress()).check()
 
+        refusal = with_image_advice(refusal, self.image, self.api.context, self.pod, from_node=self.route.from_node)
         return with_offer(refusal, self.pod, dry_run, self._agent_namespace)
 
     @property
