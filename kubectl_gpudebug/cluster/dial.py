@@ -33,9 +33,9 @@ def dial(cluster: Cluster, tls: ssl.SSLContext) -> socket.socket:
     server = split_url(cluster.server, "https")
     host, port = _address(server)
     if proxy_url := cluster.proxy_url or proxy_from_environment(server.scheme, host):
-        connected = _through(split_url(proxy_url, "http"), host, port)
+        connected = _through(split_url(proxy_url, "http"), host, port, tls)
     else:
-        connected = _connect(http.client.HTTPConnection(host, port, timeout=CONNECT_TIMEOUT_S))
+        connected = _open(host, port)
     if server.scheme == "http":
         return connected
     return tls.wrap_socket(connected, server_hostname=cluster.tls_server_name or host)
@@ -64,34 +64,49 @@ def _address(url: SplitResult) -> tuple[str, int]:
     return url.hostname or "", url.port or _DEFAULT_PORTS.get(url.scheme, 443)
 
 
-def _connect(route: http.client.HTTPConnection) -> socket.socket:
-    route.connect()
-    connected: socket.socket = route.sock
+def _open(host: str, port: int) -> socket.socket:
+    connected = socket.create_connection((host, port), CONNECT_TIMEOUT_S)
+    connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return connected
 
 
-def _through(proxy: SplitResult, host: str, port: int) -> socket.socket:
-    tunnel = {"http": _http_tunnel, "socks5": _socks_tunnel, "socks5h": _socks_tunnel}.get(proxy.scheme)
-    if tunnel is None:
-        raise GpuDebugError(
-            f"the proxy {proxy.hostname} is of type {proxy.scheme}, and only http:// and socks5:// are supported",
-            "Use a proxy of those types, or forward a local port to the API server.",
-        )
+def _through(proxy: SplitResult, host: str, port: int, tls: ssl.SSLContext) -> socket.socket:
     try:
-        return tunnel(proxy, host, port)
+        if proxy.scheme in ("socks5", "socks5h"):
+            return _socks_tunnel(proxy, host, port)
+        if proxy.scheme in ("http", "https"):
+            return _connect_tunnel(proxy, host, port, tls)
     except OSError as error:
-        raise ConnectionError(
-            f"through the proxy {proxy.netloc.rpartition('@')[2]}: {error.strerror or error}"
-        ) from error
+        address = proxy.netloc.rpartition("@")[2]
+        raise ConnectionError(f"through the proxy {address}: {error.strerror or error}") from error
+    raise GpuDebugError(
+        f"the proxy {proxy.hostname} is of type {proxy.scheme}",
+        "Use an http://, https:// or socks5:// proxy, as with kubectl.",
+    )
 
 
-def _http_tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:
-    headers = {}
+def _connect_tunnel(proxy: SplitResult, host: str, port: int, tls: ssl.SSLContext) -> socket.socket:
+    if proxy.scheme == "https":
+        from kubectl_gpudebug.cluster.tls_relay import relayed
+
+        connected = relayed(_address(proxy), tls, CONNECT_TIMEOUT_S)  # trusted as the cluster is, as in kubectl
+    else:
+        connected = _open(*_address(proxy))
+    server = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    request = http.client.HTTPConnection(host, port)
+    request.sock = connected
+    headers = {"Host": server}
     if proxy.username:
         headers["Proxy-Authorization"] = basic_authorization(*_login(proxy))
-    route = http.client.HTTPConnection(*_address(proxy), timeout=CONNECT_TIMEOUT_S)
-    route.set_tunnel(host, port, headers)
-    return _connect(route)
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(connected.close)
+        request.request("CONNECT", server, headers=headers)
+        with http.client.HTTPResponse(connected, method="CONNECT") as response:
+            response.begin()
+        if response.status != 200:
+            raise ConnectionError(f"it answered {response.status} {response.reason}")
+        on_failure.pop_all()
+    return connected
 
 
 def _socks_tunnel(proxy: SplitResult, host: str, port: int) -> socket.socket:

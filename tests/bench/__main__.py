@@ -8,7 +8,18 @@ import re
 import sys
 from pathlib import Path
 
-GROUPS = ("startup", "detach", "newcomer", "top_newcomer", "launch_cost", "slowdown", "recording", "churn", "top")
+GROUPS = (
+    "startup",
+    "detach",
+    "newcomer",
+    "top_newcomer",
+    "launch_cost",
+    "slowdown",
+    "recording",
+    "churn",
+    "top",
+    "help",
+)
 
 
 def main():

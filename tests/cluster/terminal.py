@@ -26,11 +26,14 @@ class Terminal:
         self._chunks = []
         os.write(self._descriptor, keys.encode())
 
+    def drawn(self):
+        return b"".join(self._chunks).decode(errors="replace")
+
     def sees(self, pattern):
         """Waits until a line that matches is drawn, and returns the time at which it was seen."""
 
         def drawn():
-            lines = _NEW_LINE.split(b"".join(self._chunks).decode(errors="replace"))
+            lines = _NEW_LINE.split(self.drawn())
             lines = [_ESCAPE.sub("", line) for line in lines]
             found = any(re.search(pattern, line) for line in lines)
             assert found or self.reader.is_alive(), "\n".join(lines[-40:])
@@ -46,10 +49,10 @@ class Terminal:
 
 
 @contextlib.contextmanager
-def on_a_terminal(namespace, *arguments):
+def on_a_terminal(namespace, *arguments, env=None):
     ours, theirs = os.openpty()
     termios.tcsetwinsize(theirs, (30, 160))
-    environment = {"TERM": "xterm-256color", "COLUMNS": None, "LINES": None}
+    environment = {"TERM": "xterm-256color", "COLUMNS": None, "LINES": None, **(env or {})}
     with namespace.start_plugin(*arguments, stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as process:
         os.close(theirs)
         terminal = Terminal(ours, process)

@@ -1,5 +1,6 @@
 """Faults of the API server that a healthy test cluster does not produce."""
 
+import ast
 import http.server
 import json
 import socket
@@ -11,6 +12,7 @@ from kubectl_gpudebug.cluster import api as api_module
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.kubeconfig import Cluster, Context, User
 from kubectl_gpudebug.cluster.objects import Named
+from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.errors import GpuDebugError
 
 
@@ -34,7 +36,7 @@ def serve():
                 self.end_headers()
                 self.wfile.write(body.encode())
 
-        server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         servers.append(server)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         address = f"127.0.0.1:{server.server_port}"
@@ -59,6 +61,21 @@ def test_an_expired_token_is_renewed_once(serve, tmp_path):
     assert "Log in" in refusal.value.next_step
     token.write_text("new")
     assert api.get("/x", Named).name == "ok"
+
+
+def test_kept_connections_are_not_reused_after_a_renewal(serve):
+    expired = set()
+
+    def answer(request):
+        request.protocol_version, request.close_connection = "HTTP/1.1", False
+        return (401, '{"kind": "Status"}') if request.client_address in expired else (200, str(request.client_address))
+
+    reader = Reader(serve(answer))
+    with reader._response("/x", {}, 30, "identity") as first, reader._response("/x", {}, 30, "identity") as second:
+        expired.update(ast.literal_eval(each.read().decode()) for each in (first, second))
+    assert len(expired) == 2
+    assert ast.literal_eval(reader.fetch("/x", {}, 30, 100).decode()) not in expired
+    reader.close()
 
 
 def test_a_request_keeps_the_servers_path_prefix_and_every_group(serve):

@@ -64,7 +64,7 @@ class Reader(Api):
 
     def __init__(self, api: Api) -> None:
         super().__init__(api.context, api.credentials)  # loading them again might run a plugin again
-        self._idle: list[socket.socket] = []
+        self._idle: list[tuple[socket.socket, Credentials]] = []
         self._busy: set[socket.socket] = set()
         self._closed = False
 
@@ -74,8 +74,7 @@ class Reader(Api):
         for each in self._busy.copy():
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(each, socket.SHUT_RDWR)
-        while idle := self._idle_socket():
-            idle.close()
+        self._idle_socket(None)
 
     def pages(self, path: str, kind: type[T], query: Query) -> Iterator[tuple[list[T], str]]:
         """The items of each page, and the version of the list."""
@@ -111,8 +110,8 @@ class Reader(Api):
     def _response(self, path: str, query: Query, timeout_s: float, encoding: str) -> Iterator[http.client.HTTPResponse]:
         """The caller reads it to its end, or raises."""
 
-        def send(credentials: Credentials) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
-            kept = self._idle_socket()
+        def send(credentials: Credentials) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse, Credentials]:
+            kept = self._idle_socket(credentials)
             connection = http.client.HTTPConnection(self._server.netloc)
             cleanup.callback(connection.close)
             connection.sock = kept or self._dial(credentials, timeout_s)
@@ -133,21 +132,25 @@ class Reader(Api):
                 return send(credentials)  # the server had closed it meanwhile
             if response.status >= 300:
                 raise _refusal(response, proxied="/proxy/" in path)
-            return connection, response
+            return connection, response, credentials
 
         with contextlib.ExitStack() as cleanup:
             with contextlib.ExitStack() as in_use:
-                connection, response = self._authenticated(send)
+                connection, response, used = self._authenticated(send)
                 yield response
             if connection.sock and not self._closed:
-                self._idle.append(connection.sock)
+                self._idle.append((connection.sock, used))
                 connection.sock = None
 
-    def _idle_socket(self) -> socket.socket | None:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return None
+    def _idle_socket(self, wanted: Credentials | None) -> socket.socket | None:
+        """Closes those opened with other credentials: a connection keeps its client certificate, even once expired."""
+        with contextlib.suppress(IndexError):
+            while True:
+                idle, used = self._idle.pop()
+                if used is wanted:
+                    return idle
+                idle.close()
+        return None
 
 
 def _refusal(response: http.client.HTTPResponse, proxied: bool) -> Exception:
