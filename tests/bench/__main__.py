@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 GROUPS = (
+    "install",
     "startup",
     "detach",
     "newcomer",
