@@ -37,7 +37,7 @@ class _MistakeError(Exception):
 def read_yaml(path: Path, shape: type[Shape], what: str, *, if_empty: Shape | None = None) -> Shape:
     """`what` is the kind of file, with its article: "a baseline"."""
     root = _parse(path, what)
-    if root is None and if_empty is not None:
+    if if_empty is not None and (root is None or not root.value):
         return if_empty
     if not isinstance(root, yaml.MappingNode):
         problem = "is empty" if root is None else f"is not {what}"

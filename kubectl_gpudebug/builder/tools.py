@@ -48,8 +48,9 @@ class Tool:
         )
 
     def save(self, name: str, archive: Path) -> None:
-        words = ["push", name, f"docker-archive:{archive}:{name}"] if self.program == "buildah" else None
-        self.steps.run("save the image", [self.program, *(words or ["save", "--output", archive, name])])
+        buildah = ["push", name, f"docker-archive:{archive}:{name}"]
+        words = buildah if self.program == "buildah" else ["save", "--output", str(archive), name]
+        self.steps.run("save the image", [self.program, *words])
 
     def push(self, built: Mapping[str, str], to: Destination) -> str:
         """`built` has a local name for each platform. Returns the digest of the image, or of their index."""
@@ -81,7 +82,7 @@ class Tool:
 class Docker(Tool):
     def push(self, built: Mapping[str, str], to: Destination) -> str:
         if len(built) == 1:
-            return self._push_one(*built.values(), str(to), to)
+            return self._push_one(next(iter(built.values())), str(to), to)
         digests = [self._push_one(name, f"{to}-{platform.split('/')[1]}", to) for platform, name in built.items()]
         self._sending(to, "buildx", "imagetools", "create", "--tag", to, *(f"{to.repository}@{d}" for d in digests))
         described = self._sending(to, "buildx", "imagetools", "inspect", to)

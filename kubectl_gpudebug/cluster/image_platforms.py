@@ -1,6 +1,6 @@
 """The platforms that the debug image must run on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -45,7 +45,7 @@ def node_platforms(api: Api) -> NodePlatforms:
     return platforms_of(list_of(api, "/api/v1/nodes", Node))
 
 
-def platforms_of(nodes: Sequence[Node]) -> NodePlatforms:
+def platforms_of(nodes: Iterable[Node]) -> NodePlatforms:
     """A GPU pool may be scaled to zero, or hand out its GPUs through DRA. The other nodes are then the best guess."""
     usable = [node for node in nodes if node.platform in PLATFORMS]
     with_gpus = [node for node in usable if node.has_gpu]

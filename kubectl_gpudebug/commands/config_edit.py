@@ -2,13 +2,15 @@
 
 import contextlib
 import fcntl
+import io
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from kubectl_gpudebug.commands.output_file import OutputFile
 from kubectl_gpudebug.config import VERSION, SavedImage, config_path, saved_images
@@ -69,8 +71,22 @@ def _editing(context: str, server: str) -> Iterator[tuple[list[Any], list[int]]]
         if not document.get("images"):
             document["images"] = []
         yield document["images"], found
+        yaml.dump(document, changed := io.StringIO())
         with output.writing() as file:
-            yaml.dump(document, file)
+            file.write(_with_comments_of(text, changed.getvalue()).encode())
+
+
+def _with_comments_of(old: str, new: str) -> str:
+    """ruamel.yaml ties a comment to the value above it and drops the two together. People write it for what follows."""
+    lines = new.splitlines()
+    place = len(lines)
+    for line in reversed(old.splitlines()):
+        places = [index for index, kept in enumerate(lines[:place]) if kept.strip() == line.strip()]
+        if places and line.strip():
+            place = places[-1]
+        elif line.lstrip().startswith("#") and line.strip() not in map(str.strip, lines):
+            lines.insert(place, line)
+    return "".join(f"{line}\n" for line in lines)
 
 
 @contextlib.contextmanager

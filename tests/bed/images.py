@@ -3,25 +3,34 @@
 Images are cached under a fingerprint of their sources, in one OCI layout whose layers they share.
 """
 
+import gzip
+import hashlib
 import io
 import json
 import os
+import shutil
 import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from kubectl_gpudebug.builder.context import BASE_IMAGE
 from tests.bed.host import CACHE, ROOT, fingerprint, locked, run, say
 
 DEBUG_IMAGE = "localhost/gpu-debug:dev"
 WORKLOAD_IMAGE = "localhost/gpusim:dev"
 PAUSE_IMAGE = "localhost/pause:dev"
 
-_BASE_IMAGE = "docker.io/library/debian:trixie-slim"
 _BED = Path(__file__).parent
 _STORE = CACHE / "images"
 _LAYOUT = _STORE / "oci"
 _REFERENCE = "org.opencontainers.image.ref.name"
+
+_STORAGE = ("--root", _STORE / "storage", "--runroot", _STORE / "run", "--storage-driver", "overlay")
+# In a mount namespace of its own, an interrupted build leaves no mount behind.
+BUILDAH = ("unshare", "--mount", "buildah", *_STORAGE)
+BUILD_OPTIONS = ("--isolation", "chroot", "--pull-never")
+STORE_LOCK = _STORE / "lock"
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,44 @@ def debug_image():
     return _cached(DEBUG_IMAGE, sources, lambda: _build(DEBUG_IMAGE, ROOT / "debug-image/Dockerfile", ROOT))
 
 
+def compressed_size_bytes(image):
+    """What a node downloads: the layers, gzipped at the level that docker and buildah push with."""
+    return sum(_gzipped_size_bytes(layer["digest"]) for layer in image.manifest["layers"])
+
+
+def _gzipped_size_bytes(digest):
+    known = _STORE / "gzipped" / digest
+    if not known.exists():
+        with _blob(digest).open("rb") as layer, tempfile.TemporaryFile(dir=_STORE) as packed:
+            with gzip.GzipFile(fileobj=packed, mode="wb", compresslevel=6) as packer:
+                shutil.copyfileobj(layer, packer)
+            known.parent.mkdir(exist_ok=True)
+            known.write_text(str(packed.tell()))
+    return int(known.read_text())
+
+
+def with_files(image, name, files):
+    """`image` with one more layer, of these paths and contents. As in any layer, ".wh.NAME" removes NAME."""
+    layer = io.BytesIO()
+    with tarfile.open(fileobj=layer, mode="w") as archive:
+        for path, content in files.items():
+            entry = tarfile.TarInfo(path)
+            entry.size, entry.mode = len(content), 0o755
+            archive.addfile(entry, io.BytesIO(content))
+    manifest, config = image.manifest, json.loads(_blob(image.id).read_text())
+    manifest["layers"].append(manifest["layers"][-1] | _store(layer.getvalue()))
+    config["rootfs"]["diff_ids"].append(manifest["layers"][-1]["digest"])
+    config["history"].append({})
+    manifest["config"] |= _store(json.dumps(config).encode())
+    return Image(name, image.descriptor | _store(json.dumps(manifest).encode()))
+
+
+def _store(content):
+    digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
+    _blob(digest).write_bytes(content)
+    return {"digest": digest, "size": len(content)}
+
+
 def workload_image(gpusim):
     recipe = _BED / "workload.Dockerfile"
     sources = [recipe, gpusim / "lib", gpusim / "bin", gpusim / "scenarios"]
@@ -74,7 +121,7 @@ def pause_image():
 
 
 def _cached(name, sources, build):
-    with locked(_STORE / "lock"):
+    with locked(STORE_LOCK):
         key = fingerprint(*sources)
         if not _find(key):
             _ensure_base()
@@ -103,13 +150,13 @@ def _blob(digest):
 def _build(name, recipe, context):
     certificates = os.environ.get("PIP_CERT") or os.environ.get("SSL_CERT_FILE")
     secret = ["--secret", f"id=ca,src={certificates}"] if certificates else []
-    options = ["--isolation", "chroot", "--pull-never", "--layers", *secret]
+    options = [*BUILD_OPTIONS, "--layers", *secret]
     _buildah("build", *options, "--tag", name, "--file", recipe, context)
 
 
 def _ensure_base():
     """Make the equal of debian:trixie-slim from Debian's packages."""
-    if _buildah("inspect", "--type", "image", _BASE_IMAGE, check=False).returncode == 0:
+    if _buildah("inspect", "--type", "image", BASE_IMAGE, check=False).returncode == 0:
         return
     say(f"Building a Debian trixie base image in {_STORE}; the first build of the images takes a few minutes")
     with tempfile.TemporaryDirectory(dir=_STORE) as scratch:
@@ -120,10 +167,8 @@ def _ensure_base():
         container = _buildah("from", "scratch").stdout.strip()
         _buildah("add", container, files, "/")
     _buildah("config", "--env", "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
-    _buildah("commit", "--rm", container, _BASE_IMAGE)
+    _buildah("commit", "--rm", container, BASE_IMAGE)
 
 
 def _buildah(*arguments, check=True):
-    storage = ["--root", _STORE / "storage", "--runroot", _STORE / "run", "--storage-driver", "overlay"]
-    # In a mount namespace of its own, an interrupted build leaves no mount behind.
-    return run("unshare", "--mount", "buildah", *storage, *arguments, check=check)
+    return run(*BUILDAH, *arguments, check=check)

@@ -31,7 +31,7 @@ INSTALLED_PACKAGES = {
 BENCH_PACKAGES = INSTALLED_PACKAGES | {"bpftrace": "bpftrace"}
 BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")
 # Installing these would start a service on the machine, so they are only unpacked into the cache.
-UNPACKED_PACKAGES = {"containerd": "containerd", "etcd-server": "etcd"}
+UNPACKED_PACKAGES = {"containerd": "containerd", "docker-registry": "docker-registry", "etcd-server": "etcd"}
 
 KUBERNETES_SERIES = "1.34"
 KUBERNETES_RELEASE = "v1.34.3"

@@ -244,4 +244,4 @@ def test_an_image_that_cannot_be_pulled_is_explained_and_a_retry_adds_no_entry(n
 def test_an_image_without_the_agent_is_explained(namespace, pod):
     cause, next_step = error_of(namespace.plugin("attach", pod.name, "--image", WORKLOAD_IMAGE))
     assert "gpu-debug" in cause
-    assert "--image names the gpu-debug image" in next_step
+    assert "kubectl gpu-debug image build --push" in next_step
