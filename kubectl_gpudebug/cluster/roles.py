@@ -38,9 +38,11 @@ class Role:
 
     def remarks(self) -> Iterator[str]:
         kind, where = self.kind.lower(), f" -n {self.namespace}" if self.namespace else ""
-        yield f"kubectl create {kind}binding {self.name}{where} --{kind}={self.name} --user=USER"
+        yield f"Bind it: kubectl create {kind}binding {self.name}{where} --{kind}={self.name} --user=USER"
         if self.place in _ELSEWHERE:
             yield _ELSEWHERE[self.place]
+        if (self.way, self.place) == ("monitor", "namespace"):
+            yield "It belongs in the monitor's namespace, which must exist and admit privileged pods: -n."
         for serves in dict.fromkeys(right.serves for right in self.rights if right.serves):
             yield f"Only for {serves}: {in_words([right for right in self.rights if right.serves == serves])}"
         for right in self.rights:

@@ -24,7 +24,8 @@ def print_json(checklist: Checklist, out: TextIO) -> None:
 
 def print_text(checklist: Checklist, out: TextIO) -> None:
     def sections(width: int) -> Iterator[Section]:
-        yield [line for check in checklist.checks for line in _lines(check, width)]
+        first_with = {check.fix: check.id for check in reversed(checklist.checks)}
+        yield [line for check in checklist.checks for line in _lines(check, first_with[check.fix], width)]
         counts = Counter[str](check.status for check in checklist.checks)
         tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
         yield [Text(f"{tally}. Nothing was changed. Next:"), Text(f"  {printable(checklist.next_command)}", "bold")]
@@ -32,11 +33,12 @@ def print_text(checklist: Checklist, out: TextIO) -> None:
     print_page(sections, out)
 
 
-def _lines(check: Check, width: int) -> Iterator[Text]:
+def _lines(check: Check, first_with_fix: str, width: int) -> Iterator[Text]:
+    fix = check.fix and (check.fix if first_with_fix == check.id else f"As for {first_with_fix}.")
     label = f"{check.status if check.status != 'fail' else 'FAIL':8} {check.id}".ljust(len(_MARGIN))
     for index, text in enumerate(check.detail.split("\n")):
         yield from labelled(_MARGIN if index else label, text, width, _STYLES[check.status])
-    for index, text in enumerate(check.fix.split("\n") if check.fix else ()):
+    for index, text in enumerate(fix.split("\n") if fix else ()):
         if text.startswith("  "):  # unwrapped, so that it can be pasted
             yield Text(_MARGIN + printable(text), "cyan")
         else:

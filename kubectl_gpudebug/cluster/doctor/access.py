@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kubectl_gpudebug.analysis.checklist import Check
 from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for
+from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, rbac_command
 from kubectl_gpudebug.cluster.objects import Object
 from kubectl_gpudebug.cluster.rights import WAYS, Right
 from kubectl_gpudebug.cluster.roles import in_words
@@ -62,11 +62,12 @@ def check_rights(setting: Setting) -> Iterator[Check]:
     lacks.pop("attach", None)
     own = {way: [right for right in rights if right not in WAYS["attach"]] for way, rights in lacks.items()}
     if lines := [_shortfall(way, rights) for way, rights in own.items() if rights]:
-        first = next(way for way in own if own[way])
-        fix = ask_for([first], DEFAULT_NAMESPACE if first == "monitor" else setting.namespace)
-        yield Check("other-rights", "warn", "\n".join(lines), f"For each that you want, as here. {fix}")
+        here = [way for way in own if own[way] and way != "monitor"]
+        commands = [rbac_command(here, setting.namespace)] if here else []
+        commands += [rbac_command(["monitor"], DEFAULT_NAMESPACE)] if own["monitor"] else []
+        yield Check("other-rights", "warn", "\n".join(lines), "\n  ".join(["Ask for those that you want:", *commands]))
     else:
-        yield Check("other-rights", "pass", f"you have what {', '.join(own)} need besides")
+        yield Check("other-rights", "pass", f"you also have those for {', '.join(own)}")
 
 
 def _shortfall(way: str, missing: list[Right]) -> str:

@@ -38,7 +38,8 @@ def check_admission(setting: Setting) -> Iterator[Check]:
             if error.reason == "rights":
                 yield Check(id, "unknown", bounded(f"policies cannot be tried, since {error.cause}"))
             else:
-                yield from_error(id, "fail" if error.reason == "admission" else "unknown", error)
+                refused = error.reason == "admission" or (isinstance(error, ApiError) and error.status == 403)
+                yield from_error(id, "fail" if refused else "unknown", error)
         else:
             yield Check(id, "warn" if warnings else "pass", bounded("; ".join([passed, *warnings])))
 

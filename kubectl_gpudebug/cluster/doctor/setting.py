@@ -39,9 +39,12 @@ def unreadable(id: str, what: str, error: GpuDebugError, way: str, namespace: st
 
 
 def ask_for(ways: Sequence[str], namespace: str, *flags: str) -> str:
+    return f"Ask a cluster administrator to apply and bind:\n  {rbac_command(ways, namespace, *flags)}"
+
+
+def rbac_command(ways: Sequence[str], namespace: str, *flags: str) -> str:
     chosen = [word for way in ways for word in ("--for", way)]
-    command = shlex.join(["kubectl", "gpu-debug", "doctor", "--rbac", *chosen, "-n", namespace, *flags])
-    return f"Ask a cluster administrator to apply and bind:\n  {command}"
+    return shlex.join(["kubectl", "gpu-debug", "doctor", "--rbac", *chosen, "-n", namespace, *flags])
 
 
 def some(names: Sequence[str]) -> str:
