@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 import typer
-from typer.core import TyperArgument, TyperCommand
+from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 _SECTIONS = {
     "Files": "--record --overwrite --baseline --save-baseline --tetragon --hubble",
@@ -37,9 +37,18 @@ class _Verb(TyperCommand):
                     formatter.write_dl(rows)
 
 
-def use_sections(app: typer.Typer) -> None:
+class _Group(TyperGroup):
+    def get_help_option(self, ctx: Any) -> Any:
+        option = super().get_help_option(ctx)
+        if option:
+            option.default = False  # typer would import pydantic to check a None, which doubles a verb's --help
+        return option
+
+
+def use_help_pages(app: typer.Typer) -> None:
+    app.info.cls = _Group
     for verb in app.registered_commands:
         verb.cls = _Verb
     for group in app.registered_groups:
         if group.typer_instance:
-            use_sections(group.typer_instance)
+            use_help_pages(group.typer_instance)

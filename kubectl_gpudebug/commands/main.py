@@ -16,7 +16,7 @@ from kubectl_gpudebug.commands.demo import demo
 from kubectl_gpudebug.commands.doctor import doctor
 from kubectl_gpudebug.commands.explain import explain
 from kubectl_gpudebug.commands.export import export
-from kubectl_gpudebug.commands.help_page import use_sections
+from kubectl_gpudebug.commands.help_page import use_help_pages
 from kubectl_gpudebug.commands.image import image
 from kubectl_gpudebug.commands.monitor import monitor
 from kubectl_gpudebug.commands.replay import replay
@@ -37,7 +37,7 @@ for verb in (top, explain, attach, compare, replay, export, demo, doctor):
 app.add_typer(image)
 app.add_typer(monitor)
 app.add_typer(completion)
-use_sections(app)
+use_help_pages(app)
 
 
 def _print_version(wanted: bool) -> None:

@@ -87,7 +87,7 @@ def test_a_cluster_or_a_login_that_hangs_is_given_up_in_silence(tmp_path, plugin
     assert (done.returncode, done.stdout, done.stderr) == (0, ":4\n", "")
 
 
-@pytest.mark.parametrize("arguments", ["--help", "attach --help", "__complete at", "__complete monitor in"])
+@pytest.mark.parametrize("arguments", ["--help", "monitor install --help", "__complete at", "__complete monitor in"])
 def test_help_and_verb_completion_import_only_declarations(arguments):
     def imported(*command):
         report = run(sys.executable, "-X", "importtime", *command).stderr

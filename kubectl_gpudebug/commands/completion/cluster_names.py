@@ -15,7 +15,7 @@ _PATIENCE_S = 2.0
 
 def cluster_names(line: Line, wanted: str) -> list[str]:
     """`wanted` is a flag, or TARGET."""
-    lookup = _LOOKUPS.get(wanted)
+    lookup = _namespaces if wanted.endswith("-namespace") else _LOOKUPS.get(wanted)
     return unattended(lambda: lookup(line), _PATIENCE_S) if lookup else []
 
 
@@ -43,5 +43,4 @@ _LOOKUPS: dict[str, Callable[[Line], list[str]]] = {
     "TARGET": lambda line: names.targets(_api(line), line.typed),
     "--container": lambda line: names.containers(_api(line), line.arguments[0]) if line.arguments else [],
     "--context": lambda line: context_names(_flags(line)),
-    **dict.fromkeys(("--namespace", "--agent-namespace", "--only-namespace", "--skip-namespace"), _namespaces),
 }
