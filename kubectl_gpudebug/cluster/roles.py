@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from kubectl_gpudebug.cluster.rights import WAYS, Place, Right, verbs_by_resource
+from kubectl_gpudebug.cluster.top.exporters import SOURCE_NAMESPACES
 
 _ELSEWHERE = {
     "agent": "It belongs in a namespace that admits privileged pods: --agent-namespace.",
@@ -41,6 +42,8 @@ class Role:
         yield f"Bind it: kubectl create {kind}binding {self.name}{where} --{kind}={self.name} --user=USER"
         if self.place in _ELSEWHERE:
             yield _ELSEWHERE[self.place]
+        if self.place == "sources" and self.way != "top-all" and self.namespace not in SOURCE_NAMESPACES:
+            yield f"Without the role for top-all, they are found only in yours and in {', '.join(SOURCE_NAMESPACES)}."
         if (self.way, self.place) == ("monitor", "namespace"):
             yield "It belongs in the monitor's namespace, which must exist and admit privileged pods: -n."
         for serves in dict.fromkeys(right.serves for right in self.rights if right.serves):

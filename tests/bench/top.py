@@ -16,8 +16,8 @@ _ROUNDS = 3
 
 def measures():
     with big_cluster() as cluster:
-        rounds = [[_seconds(step, cluster) for step in (_list, _fetch, _top)] for _ in range(_ROUNDS)]
-    list_s, fetch_s, top_s = map(statistics.median, zip(*rounds, strict=True))
+        rounds = [[_seconds(step, cluster) for step in (_list, _fetch, _top, _doctor)] for _ in range(_ROUNDS)]
+    list_s, fetch_s, top_s, doctor_s = map(statistics.median, zip(*rounds, strict=True))
     yield Measure(
         "against `kubectl get pods -A -o json` and the scrapes unparsed",
         top_s / (list_s + fetch_s),
@@ -25,6 +25,7 @@ def measures():
         at_most=2,
         basis=f"{top_s:.1f} s; {list_s:.1f} s and {fetch_s:.1f} s",
     )
+    yield Measure("`doctor` there, against `top`", doctor_s / top_s, "x", at_most=1, basis=f"{doctor_s:.1f} s")
 
 
 def _seconds(step, cluster):
@@ -44,6 +45,12 @@ def _fetch(cluster):
     paths = [f"/api/v1/namespaces/{EXPORTERS}/pods/exporter-{number}:{PORT}/proxy/metrics" for number in range(NODES)]
     with ThreadPoolExecutor(CONCURRENCY) as pool:
         list(pool.map(lambda path: client.request("GET", path), paths))
+
+
+def _doctor(cluster):
+    report = cluster.plugin("doctor", check=True).stdout
+    if f"dcgm-exporter is on {NODES} nodes" not in report or len(report.splitlines()) > 40:
+        raise BedError(f"doctor's checklist is wrong or long\n{report[:3000]}")
 
 
 def _top(cluster):

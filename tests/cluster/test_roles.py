@@ -129,7 +129,7 @@ def test_the_role_for_workloads_and_selectors(namespace, grants):
 
 
 def test_the_roles_for_explain_and_top(namespace, other, grants, monkeypatch):
-    monkeypatch.setattr("kubectl_gpudebug.cluster.top.exporters._USUAL_NAMESPACES", (other.name,))
+    monkeypatch.setattr("kubectl_gpudebug.cluster.top.exporters.SOURCE_NAMESPACES", (other.name,))
     monkeypatch.setattr("kubectl_gpudebug.cluster.top.reader._WATCH_S", 1)
     pod = namespace.start_pod(wait=False)
     using = {"resourceClaims": [{"name": "device", "resourceClaimName": "gpus"}]}
@@ -172,6 +172,7 @@ def test_the_roles_for_explain_and_top(namespace, other, grants, monkeypatch):
         }
         holder = grants.printed(way)
         assert_each_is_needed(grants, way, holder, uses | ({"top POD": find} if way == "top" else {}))
+        run_as(namespace, holder, "top", "--once")
     shown = json.loads(run_as(namespace, holder, "top", "-A", "-o", "json").stdout)
     assert any(pod["gpus"] for pod in shown["pods"] if pod["namespace"] == namespace.name)
 

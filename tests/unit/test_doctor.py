@@ -97,7 +97,8 @@ def test_roles_need_no_cluster_and_only_cluster_wide_rules_are_in_a_cluster_role
     wide = found["ClusterRole", "gpu-debug-top"]
     assert [rule["resources"] for rule in wide["rules"]] == [["nodes"], ["resourceslices"]]
     assert "# Only from Kubernetes 1.35 on: create pods/exec" in done.stdout
-    assert all(way in doctor("--help").stdout.replace("-\n", "-") for way in WAYS)
+    described = "".join(doctor("--help").stdout.split())
+    assert [way for way in WAYS if way not in described] == []
 
 
 @pytest.mark.parametrize("words", ["--rbac --for all", "--for top", "--rbac pod", "--rbac -n A", "-c main", "x/y"])

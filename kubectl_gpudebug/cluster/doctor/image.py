@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.analysis.checklist import Check
+from kubectl_gpudebug.analysis.checklist import Check, Status
 from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.doctor.nodes import Node
 from kubectl_gpudebug.cluster.doctor.setting import Setting, some
@@ -24,7 +24,7 @@ def check_delivery(setting: Setting, image: ChosenImage, nodes: Sequence[Node]) 
     architectures = {node.status.node_info.architecture for node in nodes} - {""}
     if built_for and (unserved := architectures - built_for):
         detail = f"it was built for {some(sorted(built_for))}, not for {some(sorted(unserved))}"
-        status = "fail" if unserved == architectures else "warn"
+        status: Status = "fail" if unserved == architectures else "warn"
         return Check("image-pull", status, detail, f"Build it again:\n  {image.rebuild}")
 
     having = sum(_has(node, image.name) for node in nodes)

@@ -22,7 +22,7 @@ _BY_NAME: dict[str, Source] = {
 }
 _BY_APP: dict[str, Source] = {"nvidia-dcgm-exporter": "dcgm", "dcgm-exporter": "dcgm"}
 _SELECTORS = (f"app.kubernetes.io/name in ({','.join(_BY_NAME)})", f"app in ({','.join(_BY_APP)})")
-_USUAL_NAMESPACES = ("gpu-debug", "gpu-operator", "nvidia-gpu-operator", "gke-managed-system", "monitoring")
+SOURCE_NAMESPACES = ("gpu-debug", "gpu-operator", "nvidia-gpu-operator", "gke-managed-system", "monitoring")
 _MOST_ON_A_NODE = 8
 _INTERVAL_MS = re.compile(r"(?:^|\s)(?:-c|--collect-interval|DCGM_EXPORTER_INTERVAL)[= ](\d{1,9})\b")
 
@@ -111,7 +111,7 @@ def find_exporters(reader: Reader, fields: str, own_namespace: str | None) -> tu
 
     if (everywhere := if_allowed("/api/v1/pods")) is not None:
         return everywhere, True
-    namespaces = {*_USUAL_NAMESPACES, own_namespace or reader.context.namespace}
+    namespaces = {*SOURCE_NAMESPACES, own_namespace or reader.context.namespace}
     return [exporter for namespace in namespaces for exporter in if_allowed(pods_path(namespace)) or ()], False
 
 
