@@ -1,6 +1,7 @@
 """Leaves out the tests that this machine cannot run, and says so. With CI=true, leaving one out is a failure."""
 
 import os
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -21,6 +22,12 @@ NEEDS = {
     "install/test_archive.py": ("micromamba", why_no_micromamba),
     "install/test_workflows.py": ("micromamba", why_no_micromamba),
 }
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would each command that a test means to interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class UnimportedModule(pytest.File):
