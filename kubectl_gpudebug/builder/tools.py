@@ -46,6 +46,16 @@ class Tool:
             [*command, "--file", context / DOCKERFILE, context],
             remedies.of_build(platform),
         )
+        # Given a base image that lacks the platform, a builder only warns.
+        template = "{{.OCIv1.Architecture}}" if self.program == "buildah" else "{{.Architecture}}"
+        said = self.steps.run(
+            "inspect the image", [self.program, "inspect", "--type=image", "--format", template, name]
+        )
+        if platform.removeprefix("linux/") not in said.split("\n"):
+            raise GpuDebugError(
+                f"{self.program} built the image for {said}, not for {platform}",
+                f"Give a --base-image that has {platform}.",
+            )
 
     def save(self, name: str, archive: Path) -> None:
         buildah = ["push", name, f"docker-archive:{archive}:{name}"]

@@ -8,12 +8,13 @@ from kubectl_gpudebug.cluster.objects import Object, Pod, pods_path
 from kubectl_gpudebug.monitor.installed import MonitorPod, Problem
 from kubectl_gpudebug.monitor.manifest_pod import CONTAINER
 from kubectl_gpudebug.monitor.manifest_settings import SELECTOR
+from kubectl_gpudebug.session.client import REBUILD
 
 OUTDATED = "Outdated"  # of earlier settings, and about to be replaced
 
 _LOG_LINES = 4
 _PULL = "Check --image, and that the nodes can pull it. A private registry needs --pull-secret."
-_WRONG_IMAGE = "Check that --image names the gpu-debug image of this release, built for the node's architecture."
+_WRONG_IMAGE = f"The image may be of another release, or for another architecture. {REBUILD}"
 _ADVICE = {
     "ErrImagePull": _PULL,
     "ImagePullBackOff": _PULL,

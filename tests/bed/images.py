@@ -66,7 +66,7 @@ def debug_image():
 
 
 def compressed_size_bytes(image):
-    """What a node downloads: the layers, gzipped at the level that docker and buildah push with."""
+    """What a node downloads: the layers, at gzip's default level. buildah's own push is about 6% larger."""
     return sum(_gzipped_size_bytes(layer["digest"]) for layer in image.manifest["layers"])
 
 

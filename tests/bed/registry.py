@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 from tests.bed import images, tools
 from tests.bed.host import run, wait_for
@@ -21,11 +22,20 @@ _PASSWORD_HASH = "$2b$04$ow4ZHynurp5RoPsc1gbYk.2R4IUT1VdxQjyGIjX7LQJ2gzyJDpZH2" 
 class Registry:
     host: str
     in_network: tuple[str, ...]
+    store: Path
 
     @property
     def login(self):
         """What a builder's auth file and a pull secret both hold."""
         return json.dumps({"auths": {self.host: {"auth": base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()}}})
+
+    def size_bytes(self, image):
+        """What a node downloads of NAME@DIGEST."""
+        digest = image.rpartition(":")[2]
+        manifest = json.loads(
+            (self.store / "docker/registry/v2/blobs/sha256" / digest[:2] / digest / "data").read_text()
+        )
+        return sum(layer["size"] for layer in manifest["layers"])
 
     def write_buildah(self, folder):
         """A `buildah` that is the real one, with the bed's base image and layers, and that pushes from the node."""
@@ -43,11 +53,11 @@ class Registry:
 def running_registry(cluster, folder):
     """The node's containerd pulls from its loopback without TLS."""
     in_network = ("nsenter", "--target", cluster.state.node_pid.read_text(), "--net", "--")
-    registry = Registry(f"127.0.0.1:{20000 + secrets.randbelow(10000)}", in_network)
+    registry = Registry(f"127.0.0.1:{20000 + secrets.randbelow(10000)}", in_network, folder / "store")
     (folder / "htpasswd").write_text(f"{USER}:{_PASSWORD_HASH}\n")
     settings = {
         "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(folder / "blobs")}},
+        "storage": {"filesystem": {"rootdirectory": str(registry.store)}},
         "http": {"addr": registry.host},
         "auth": {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}},
     }
@@ -65,4 +75,4 @@ def running_registry(cluster, folder):
     finally:
         server.kill()
         server.wait()
-        shutil.rmtree(folder / "blobs", ignore_errors=True)
+        shutil.rmtree(registry.store, ignore_errors=True)

@@ -68,6 +68,7 @@ def test_a_pushed_image_is_saved_by_digest_and_pulled_with_the_pods_own_secret(c
     assert pushed.returncode == 0, pushed.stderr
     assert re.fullmatch(rf"{repository}@sha256:[0-9a-f]{{64}}\n", pushed.stdout)
     assert cluster.plugin("image", "show", env=user).stdout == pushed.stdout
+    assert 50e6 < registry.size_bytes(pushed.stdout.strip()) <= 150e6
 
     without.wait_until_started()
     denied = namespace.plugin("attach", without.name, env=user)
@@ -113,7 +114,3 @@ def test_a_wrong_image_is_refused_with_the_command_that_rebuilds_it(cluster, nam
         assert cause in refused.stderr
         assert "\n  kubectl gpu-debug image build --push localhost/ml/wrong --context test-bed\n" in refused.stderr
     assert pod.status()["state"].keys() == {"running"}
-
-
-def test_the_image_is_at_most_150_mb_compressed(cluster):
-    assert 50e6 < images.compressed_size_bytes(images.debug_image()) <= 150e6

@@ -15,10 +15,12 @@ REPOSITORY = "registry.example.com/ml/gpu-debug"
 PUSHED, INDEX = "sha256:" + "a" * 64, "sha256:" + "b" * 64
 DOCKER = f"""case "$1 $3" in
     info*) echo x86_64;;
+    inspect*) echo "${{5##*-}}";;
     push*) echo "1: digest: {PUSHED} size: 1573";;
     "buildx inspect") echo "Digest:    {INDEX}";;
 esac"""
 PODMAN = f"""[ "$1" = info ] && echo arm64
+[ "$1" = inspect ] && echo "${{5##*-}}"
 for word; do [ "$last" = --digestfile ] && echo {PUSHED} > "$word"; last=$word; done; true"""
 
 
@@ -53,6 +55,13 @@ def test_two_platforms_are_pushed_as_one_index_and_the_emulated_one_is_built_fir
     assert "--platform linux/arm64" in me.commands[1]
     assert done.stderr.count("needs emulation") == 1
     assert ran(me, rf"docker buildx imagetools create --tag {REPOSITORY}:\S+( {REPOSITORY}@{PUSHED}){{2}}")
+
+
+def test_an_image_that_came_out_for_another_architecture_is_not_pushed(me):
+    me.install("docker", f'[ "$1" = inspect ] && echo amd64 && exit\n{DOCKER}')
+    with pytest.raises(GpuDebugError, match="built the image for amd64, not for linux/arm64"):
+        build(me, "--push", REPOSITORY, "--platform", "arm64")
+    assert not ran(me, "docker push.*")
 
 
 def test_a_docker_with_no_daemon_is_passed_over_unless_it_was_asked_for(me):
