@@ -9,6 +9,7 @@ the page tables, which is 1/512 of that.
 import mmap
 import os
 
+from kubectl_gpudebug.agent.memory_file import create_memory_file
 from kubectl_gpudebug.agent.raw_mmap import map_for_good
 
 LARGEST_LIMIT_BYTES = 8 << 30
@@ -21,7 +22,7 @@ def look_as_large_as(limit_bytes: int) -> None:
     """Lasts as long as the process. Raises OSError."""
     if limit_bytes > LARGEST_LIMIT_BYTES:
         return
-    block = os.memfd_create("oom-decoy")
+    block = create_memory_file("oom-decoy")
     try:
         os.write(block, bytes(_BLOCK_BYTES))
         for _ in range(limit_bytes // _BLOCK_BYTES + 1):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
+from kubectl_gpudebug.agent.memory_file import create_memory_file
 from kubectl_gpudebug.agent.probes import layout
 from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
@@ -59,7 +60,7 @@ def _measure(program: Program, closer: Closer, entry_only: bool) -> ProbeCost:
     entry_only |= not kernel_support.return_probes_are_safe(
         platform.machine(), platform.release(), own.seccomp_filtered
     )
-    fd = os.memfd_create("calibration")
+    fd = create_memory_file("calibration")
     links = Links(program, closer, own.pid)
     try:
         os.write(fd, b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
