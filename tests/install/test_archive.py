@@ -4,8 +4,9 @@ import re
 import pytest
 
 from kubectl_gpudebug import __version__
+from kubectl_gpudebug.builder.context import BASE_IMAGE, assemble
 from release.runtime import PACKAGES
-from tests.bed.host import run
+from tests.bed.host import fingerprint, run
 from tests.install.contents import assert_complete
 from tests.install.krew import installed_archive
 
@@ -65,6 +66,14 @@ def test_a_credential_plugin_gets_the_users_environment(krew, tmp_path):
     assert given.items() <= seen.items()
     from_shell_or_system = {"PWD", "OLDPWD", "SHLVL", "_", "__CF_USER_TEXT_ENCODING"}
     assert set(seen) - set(given) - from_shell_or_system == {"PATH", "HOME", "KUBERNETES_EXEC_INFO"}
+
+
+def test_the_images_build_context_is_the_same_as_from_the_checkout(krew, tmp_path):
+    write = "import pathlib, kubectl_gpudebug.builder.context as c; c.assemble(pathlib.Path('a/context'), c.BASE_IMAGE)"
+    run(krew.python, "-c", write, env={}, cwd=tmp_path)
+    assemble(tmp_path / "b/context", BASE_IMAGE)
+
+    assert fingerprint(tmp_path / "a/context") == fingerprint(tmp_path / "b/context")
 
 
 def test_each_bundled_package_comes_with_its_licence(krew):
