@@ -65,6 +65,8 @@ def test_each_obstacle_is_told_and_the_next_command_goes_round_them(namespace):
     assert checks["gpu"]["status"] == "warn"
     assert "--via node --agent-namespace" in next_command
     assert namespace.cluster.plugin(*shlex.split(next_command)[2:], "--dry-run").returncode == 0
+    elsewhere = json.loads(namespace.cluster.plugin("doctor", "-n", "no-such", "-o", "json").stdout)
+    assert [check["id"] for check in elsewhere["checks"] if check["status"] == "fail"] == ["namespace"]
     assert having("fail", doctor(namespace, "trainer", "--via", "node")[0]) == {"via-node"}
 
     checks, next_command = doctor(namespace, "trainer", "--as", "stranger", env={"GPU_DEBUG_IMAGE": None})

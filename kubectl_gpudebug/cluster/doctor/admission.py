@@ -55,7 +55,7 @@ def _of_namespace(setting: Setting) -> Check:
         if refusal := preflight.explain_pod_security(error, namespace, _EXEMPTION):
             return from_error("admission", "fail", refusal)
         if error.status == 404:
-            return Check("admission", "fail", f'there is no namespace "{namespace}"', "Name another with -n.")
+            return Check("namespace", "fail", f'there is no namespace "{namespace}"', "Name another with -n.")
         why = "you may not create pods" if "cannot create resource" in error.message else error.message
         return _by_label(setting, bounded(why))
     if not any(map(is_privileged_root, admitted.spec.containers)):

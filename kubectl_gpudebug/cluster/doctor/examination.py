@@ -22,7 +22,7 @@ from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.errors import GpuDebugError
 
 _ORDER = (
-    *("cluster", "pod", "pod-kind", "rights", "other-rights", "admission", "exec", "via-node", "runtime"),
+    *("cluster", "namespace", "pod", "pod-kind", "rights", "other-rights", "admission", "exec", "via-node", "runtime"),
     *("kernel", "architecture", "memory-limit", "image", "image-pull", "gpu", "metrics"),
 )
 _OF_ANY_CLUSTER = ("rights", "admission", "via-node", "runtime", "kernel", "architecture", "gpu", "metrics")

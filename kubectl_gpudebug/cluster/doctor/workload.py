@@ -17,12 +17,15 @@ _IN_A_MACHINE = "kata|firecracker"
 def check_pod(setting: Setting, plan: Plan) -> Iterator[Check]:
     try:
         preflight.check_running(setting.api, plan)
-        (preflight.check_workload if setting.from_node else preflight.check_kind_of_pod)(setting.api, plan)
     except GpuDebugError as error:
-        yield from_error("pod-kind" if error.reason == "pod-kind" else "pod", "fail", error)
+        yield from_error("pod", "fail", error)
     else:
         pod = plan.pod
         yield Check("pod", "pass", f'container "{plan.target.name}" of "{pod.name}" runs on "{pod.spec.node_name}"')
+    try:
+        (preflight.check_workload if setting.from_node else preflight.check_kind_of_pod)(setting.api, plan)
+    except GpuDebugError as error:
+        yield from_error("pod-kind", "fail", error)
 
 
 def check_memory(setting: Setting, plan: Plan) -> Iterator[Check]:
