@@ -82,7 +82,7 @@ def _denial_advice(pod: Pod) -> str:
     ways = [
         "Push the image where this pod's own image comes from: kubectl gpu-debug image build --push REPOSITORY",
         *([f"Add the registry's login to {secrets}. The node keeps retrying."] if secrets else []),
-        "Trace from the node, with a docker-registry secret for this registry:",
+        "Trace with --via node, and give --agent-pull-secret a docker-registry secret for this registry.",
     ]
     return (
         "An ephemeral container can use only the pod's own imagePullSecrets, which cannot be changed, "

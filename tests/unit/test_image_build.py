@@ -7,8 +7,11 @@ import pytest
 
 from kubectl_gpudebug.builder.context import assemble
 from kubectl_gpudebug.cluster.image_platforms import Node, platforms_of
+from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.pod_watch import has_started
 from kubectl_gpudebug.config import saved_images
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.session.client import REBUILD
 from tests.unit.image_user import V1, user  # noqa: F401
 
 REPOSITORY = "registry.example.com/ml/gpu-debug"
@@ -167,3 +170,19 @@ def node(platform, gpus=0):
 )
 def test_the_platforms_are_those_of_the_gpu_nodes_or_else_of_all(nodes, platforms):
     assert platforms_of(nodes).platforms == platforms
+
+
+@pytest.mark.parametrize(
+    ("message", "reason", "next_step"),
+    [
+        ("unexpected status from HEAD request: 403 Forbidden", "image-access", "log in"),
+        ("failed to pull and unpack image: no match for platform in manifest: not found", "image", REBUILD),
+        ("dial tcp: connection refused", "image", "check the name"),
+    ],
+)
+def test_a_failed_pull_is_put_down_to_the_login_the_platform_or_the_name(message, reason, next_step):
+    status = {"name": "debug", "state": {"waiting": {"reason": "ErrImagePull", "message": message}}}
+    pod = msgspec.convert({"metadata": {}, "spec": {}, "status": {"ephemeralContainerStatuses": [status]}}, Pod)
+    with pytest.raises(GpuDebugError) as failure:
+        has_started(pod, "debug", REPOSITORY, "check the name", "log in")
+    assert (failure.value.reason, failure.value.next_step) == (reason, next_step)
