@@ -52,7 +52,7 @@ def of_cluster(setting: Setting, reader: Reader, nodes: Sequence[Node]) -> tuple
         what = "ResourceSlices, and no device plugin offers a GPU"
         return unreadable("gpu", what, trouble, "top-all", setting.namespace), gpu_nodes
     if not offering:
-        fix = "Check that NVIDIA's device plugin or DRA driver runs on the GPU nodes."
+        fix = "Check that NVIDIA's device plugin or DRA driver runs on the GPU nodes, and that their pool is not empty."
         return Check("gpu", "fail", f"no GPU is offered by the cluster's {counted(len(nodes), 'node')}", fix), gpu_nodes
     detail = f"GPUs are offered by {len(offering):,} of {counted(len(nodes), 'node')}"
     if bare := [node.metadata.name for node in gpu_nodes if node.metadata.name not in offering]:
