@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.commands.demo import recording_of
-from kubectl_gpudebug.commands.recording import recording_to
+from kubectl_gpudebug.commands.files.recording import recording_to
 from kubectl_gpudebug.records.host import HostSample, Origin
 from kubectl_gpudebug.records.trace import Target, TraceEnd, TraceStart
 from tests.findings.scenario import trace_scenario, warnings

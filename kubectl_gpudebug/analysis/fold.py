@@ -10,7 +10,7 @@ from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
 from kubectl_gpudebug.analysis.host_tally import Host
-from kubectl_gpudebug.analysis.pace import Pace, ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.pace.split import Pace, ProcessPace, TimeSplit
 from kubectl_gpudebug.analysis.processes import MAX_PROCESSES, Processes, TracedProcess, combine
 from kubectl_gpudebug.analysis.stacks import Stacks
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary, Tables, TracerSummary, Window

@@ -6,8 +6,8 @@ import msgspec
 
 from kubectl_gpudebug.analysis.activity import Activity
 from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.pace import ProcessPace
-from kubectl_gpudebug.analysis.pace import TimeSplit as TimeSplit
+from kubectl_gpudebug.analysis.pace.split import ProcessPace
+from kubectl_gpudebug.analysis.pace.split import TimeSplit as TimeSplit
 from kubectl_gpudebug.analysis.stacks import Sites
 from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory

@@ -7,7 +7,7 @@ import msgspec
 
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.containers import is_gpu_resource
-from kubectl_gpudebug.cluster.monitor_objects import list_of
+from kubectl_gpudebug.cluster.monitor.objects import list_of
 from kubectl_gpudebug.cluster.objects import Object
 
 PLATFORMS = ("linux/amd64", "linux/arm64")

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Sequence
 
-from kubectl_gpudebug.analysis.job_roster import Member, PodState, Roster
+from kubectl_gpudebug.analysis.job.roster import Member, PodState, Roster
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import gpu_containers
 from kubectl_gpudebug.cluster.objects import Object, Pod, PodList, pods_path

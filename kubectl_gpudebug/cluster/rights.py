@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubectl_gpudebug.cluster.targets import KINDS
-from kubectl_gpudebug.monitor.manifest_settings import NAME as MONITOR
+from kubectl_gpudebug.monitor.manifest.settings import NAME as MONITOR
 
 Place = Literal["namespace", "agent", "sources", "cluster"]
 """The namespace of -n, that of --via node's pod, that of the monitor or dcgm-exporter, or all of them."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.commands.explain import DEFAULT_DURATION_S
+from kubectl_gpudebug.commands.explain.verb import DEFAULT_DURATION_S
 from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
 
@@ -46,7 +46,7 @@ def compare(
     import sys
     from pathlib import Path
 
-    from kubectl_gpudebug.analysis.comparison import compare_summaries
+    from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
     from kubectl_gpudebug.commands.progress import say
     from kubectl_gpudebug.commands.together import summarize_together
     from kubectl_gpudebug.commands.tracing import PodChoice, find_pod, recording_named

@@ -53,9 +53,9 @@ def demo(
       kubectl gpu-debug demo
       kubectl gpu-debug demo miner
     """
+    from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.playing import play
     from kubectl_gpudebug.commands.progress import say
-    from kubectl_gpudebug.commands.recording import open_recording
 
     if listing:
         for listed, scenario in SCENARIOS.items():
@@ -78,10 +78,10 @@ def demo(
 def _play_pair(a: str, b: str, speed: float | None, output: options.OutputFormat) -> None:
     import sys
 
-    from kubectl_gpudebug.analysis.comparison import compare_summaries
+    from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
     from kubectl_gpudebug.analysis.fold import summarize
+    from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.playing import play
-    from kubectl_gpudebug.commands.recording import open_recording
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
 

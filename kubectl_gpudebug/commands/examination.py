@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.history import read_history
-from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Container, Pod
 from kubectl_gpudebug.cluster.pod_trace import UNCHANGED, Progress
 from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.cluster.top.survey import pod_counters
+from kubectl_gpudebug.cluster.via_node.trace import NodeTrace
 from kubectl_gpudebug.commands.hardware_counters import WithCounters
 from kubectl_gpudebug.commands.tracing import FoundPod, Trace, in_words
 from kubectl_gpudebug.errors import GpuDebugError

@@ -58,9 +58,9 @@ def export(
     """
     from kubectl_gpudebug.analysis import units
     from kubectl_gpudebug.analysis.fold import Fold
-    from kubectl_gpudebug.commands.output_file import OutputFile
+    from kubectl_gpudebug.commands.files.output import OutputFile
+    from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.progress import StderrProgress, say
-    from kubectl_gpudebug.commands.recording import open_recording
 
     if format is Format.html and (from_s, to_s) != (None, None):
         raise typer.BadParameter("--from and --to are for --format perfetto; a report covers the whole recording")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import asdict
 
-from kubectl_gpudebug.analysis.fleet import Gpu
+from kubectl_gpudebug.analysis.fleet.snapshot import Gpu
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.counters import GpuCounters, HardwareCounters
 from kubectl_gpudebug.records.source import RecordSource

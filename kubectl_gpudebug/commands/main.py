@@ -11,16 +11,16 @@ from kubectl_gpudebug import __version__
 from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.attach import attach
 from kubectl_gpudebug.commands.compare import compare
-from kubectl_gpudebug.commands.completion.verbs import HIDDEN_VERB, completion
+from kubectl_gpudebug.commands.completion.verb import HIDDEN_VERB, completion
 from kubectl_gpudebug.commands.demo import demo
-from kubectl_gpudebug.commands.doctor import doctor
-from kubectl_gpudebug.commands.explain import explain
+from kubectl_gpudebug.commands.doctor.verb import doctor
+from kubectl_gpudebug.commands.explain.verb import explain
 from kubectl_gpudebug.commands.export import export
 from kubectl_gpudebug.commands.help_page import use_help_pages
-from kubectl_gpudebug.commands.image import image
-from kubectl_gpudebug.commands.monitor import monitor
+from kubectl_gpudebug.commands.image.verb import image
+from kubectl_gpudebug.commands.monitor.verb import monitor
 from kubectl_gpudebug.commands.replay import replay
-from kubectl_gpudebug.commands.top import top
+from kubectl_gpudebug.commands.top.verb import top
 from kubectl_gpudebug.errors import GpuDebugError
 
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig", "--as", "--as-group")

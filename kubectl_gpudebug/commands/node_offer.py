@@ -4,8 +4,8 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 
-from kubectl_gpudebug.cluster.node_trace_checks import USUAL_NAMESPACES
 from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.via_node.checks import USUAL_NAMESPACES
 from kubectl_gpudebug.errors import GpuDebugError
 
 _OF_THE_NAMESPACE = {"admission", "rights"}

@@ -50,9 +50,9 @@ def replay(
       kubectl gpu-debug replay slow.gpudebug --speed 4x
       kubectl gpu-debug replay slow.gpudebug -o ndjson
     """
+    from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.playing import play
     from kubectl_gpudebug.commands.progress import say
-    from kubectl_gpudebug.commands.recording import open_recording
 
     source = open_recording(file)
     say(f"Replaying {file}")

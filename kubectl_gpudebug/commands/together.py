@@ -14,8 +14,8 @@ from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.commands.examination import Examination
+from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say
-from kubectl_gpudebug.commands.recording import open_recording
 from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod, stopping_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.image import resolve_image
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.node_trace import NodeTrace
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
 from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
-from kubectl_gpudebug.commands.image_advice import with_image_advice
-from kubectl_gpudebug.commands.job_folder import is_job_folder
+from kubectl_gpudebug.cluster.via_node.trace import NodeTrace
+from kubectl_gpudebug.commands.files.job_folder import is_job_folder
+from kubectl_gpudebug.commands.image.advice import with_image_advice
 from kubectl_gpudebug.commands.node_offer import with_offer
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say

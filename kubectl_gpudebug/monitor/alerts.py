@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from kubectl_gpudebug.analysis.error_codes import HARDWARE_XIDS
 from kubectl_gpudebug.monitor import metrics
-from kubectl_gpudebug.monitor.manifest import API_VERSIONS
-from kubectl_gpudebug.monitor.manifest_settings import NAME, Manifest
+from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS
+from kubectl_gpudebug.monitor.manifest.settings import NAME, Manifest
 
 _POD = "{{ $labels.namespace }}/{{ $labels.pod }}"
 _FINDING = "{{ $labels.finding }}"

@@ -12,7 +12,7 @@ from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.node.agent import NodeAgent, NodeOptions
 from kubectl_gpudebug.agent.node.containers import Census
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.monitor.exporter import Exporter
+from kubectl_gpudebug.monitor.exporter.node import Exporter
 from kubectl_gpudebug.monitor.metrics import PORT
 from kubectl_gpudebug.monitor.server import serve
 

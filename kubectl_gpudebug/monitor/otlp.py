@@ -5,7 +5,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.monitor.exporter import Exporter
+from kubectl_gpudebug.monitor.exporter.node import Exporter
 
 PROTOCOL = "http/protobuf"
 _LAST_PUSH_MS = 2000  # a dead collector must not hold up the end of the pod

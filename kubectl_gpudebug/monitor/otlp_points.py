@@ -10,8 +10,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.monitor import metrics
-from kubectl_gpudebug.monitor.exporter import Exporter, Reader
-from kubectl_gpudebug.monitor.exporter_samples import Sample
+from kubectl_gpudebug.monitor.exporter.node import Exporter, Reader
+from kubectl_gpudebug.monitor.exporter.samples import Sample
 
 _CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 _CONVENTIONAL = {

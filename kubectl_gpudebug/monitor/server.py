@@ -13,8 +13,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.monitor.exporter import Exporter, Reader
-from kubectl_gpudebug.monitor.exporter_text import CONTENT_TYPE, render
+from kubectl_gpudebug.monitor.exporter.node import Exporter, Reader
+from kubectl_gpudebug.monitor.exporter.text import CONTENT_TYPE, render
 from kubectl_gpudebug.monitor.metrics import PORT
 from kubectl_gpudebug.monitor.otlp import start_push
 

@@ -6,7 +6,7 @@ from kubectl_gpudebug.records.base import Part, Record
 class Baseline(Record, frozen=True):
     """What a workload is expected to do. What is None or absent is not checked."""
 
-    kernels: tuple[str, ...] | None = None  # patterns, as analysis/approval.py reads them
+    kernels: tuple[str, ...] | None = None  # patterns, as analysis/security/approval.py reads them
     programs: tuple[str, ...] | None = None  # patterns for executables
     bytes_per_s: tuple[tuple[str, float], ...] = ()  # by a copy's direction, and for "network_sent"
 

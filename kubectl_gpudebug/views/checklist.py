@@ -9,8 +9,8 @@ import msgspec
 from rich.text import Text
 
 from kubectl_gpudebug.analysis.checklist import Check, Checklist
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.views.page import Section, labelled, print_page
-from kubectl_gpudebug.views.safe import printable
 
 SCHEMA = "gpu-debug/doctor/v1"
 

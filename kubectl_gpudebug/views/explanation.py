@@ -7,7 +7,7 @@ from typing import TextIO
 from rich.text import Text
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.pace import ProcessPace
+from kubectl_gpudebug.analysis.pace.split import ProcessPace
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.views import overview, wording
 from kubectl_gpudebug.views.findings import verdict_lines

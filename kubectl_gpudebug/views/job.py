@@ -6,10 +6,10 @@ from typing import TextIO
 from rich.text import Text
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.job import Job
-from kubectl_gpudebug.analysis.job_groups import Group
-from kubectl_gpudebug.analysis.job_ranks import listed, ranges
-from kubectl_gpudebug.analysis.job_roster import Roster
+from kubectl_gpudebug.analysis.job.groups import Group
+from kubectl_gpudebug.analysis.job.ranks import listed, ranges
+from kubectl_gpudebug.analysis.job.roster import Roster
+from kubectl_gpudebug.analysis.job.verdict import Job
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled

@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from kubectl_gpudebug.analysis.job import Job
+from kubectl_gpudebug.analysis.job.verdict import Job
 from kubectl_gpudebug.views.json import summary_document
 
 

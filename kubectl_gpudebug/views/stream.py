@@ -5,6 +5,7 @@ from typing import TextIO
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.analysis.watch import Change, Standing, Watch
 from kubectl_gpudebug.records.base import Record
@@ -14,7 +15,6 @@ from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
 from kubectl_gpudebug.views import wording
-from kubectl_gpudebug.views.safe import printable
 
 _LINE_EVERY_NS = 900_000_000  # two intervals of about half a second
 _MAX_INTERVALS = 100

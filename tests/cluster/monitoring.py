@@ -4,7 +4,7 @@ import contextlib
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubectl_gpudebug.monitor.manifest_settings import SELECTOR
+from kubectl_gpudebug.monitor.manifest.settings import SELECTOR
 from kubectl_gpudebug.monitor.metrics import PORT
 from tests.bed.host import wait_for
 from tests.bed.pods import Pod

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from kubectl_gpudebug.monitor.manifest_settings import NAME, SELECTOR
+from kubectl_gpudebug.monitor.manifest.settings import NAME, SELECTOR
 from tests.bed.host import wait_for
 from tests.bed.pods import Namespace
 from tests.cluster.monitoring import ON_THE_NODE

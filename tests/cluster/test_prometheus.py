@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from kubectl_gpudebug.monitor.alerts import rule_file
-from kubectl_gpudebug.monitor.dashboard import dashboard
+from kubectl_gpudebug.monitor.dashboard.model import dashboard
 from tests import dcgm_exporter
 from tests.bed.host import BedError, wait_for
 from tests.bed.pods import scenario

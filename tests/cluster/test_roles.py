@@ -8,9 +8,9 @@ import pytest
 from kubectl_gpudebug.cluster.doctor.examination import Question, examine
 from kubectl_gpudebug.cluster.history import read_history
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
-from kubectl_gpudebug.cluster.monitor_install import install
-from kubectl_gpudebug.cluster.monitor_status import find_monitors, namespaces_with_monitors, survey
-from kubectl_gpudebug.cluster.monitor_uninstall import plan_removal
+from kubectl_gpudebug.cluster.monitor.install import install
+from kubectl_gpudebug.cluster.monitor.status import find_monitors, namespaces_with_monitors, survey
+from kubectl_gpudebug.cluster.monitor.uninstall import plan_removal
 from kubectl_gpudebug.cluster.rights import WAYS
 from kubectl_gpudebug.cluster.targets import find_pods, parse_reference
 from kubectl_gpudebug.cluster.top.pods import PodList
@@ -21,8 +21,8 @@ from kubectl_gpudebug.commands.option_groups import Route, Via
 from kubectl_gpudebug.commands.progress import SilentProgress
 from kubectl_gpudebug.commands.tracing import FoundPod
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.monitor.manifest import manifests
-from kubectl_gpudebug.monitor.manifest_settings import NodeRequirement, Settings
+from kubectl_gpudebug.monitor.manifest.objects import manifests
+from kubectl_gpudebug.monitor.manifest.settings import NodeRequirement, Settings
 from kubectl_gpudebug.records.control import TraceRequest
 from tests.bed.host import wait_for
 from tests.bed.images import DEBUG_IMAGE

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.commands.security_files import SecurityFiles
+from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import TraceEnd
 from tests.findings.scenario import diagnose_scenario, found, trace_scenario, warnings

@@ -1,7 +1,7 @@
 """The agent with `nvml_only`, as `top POD --inject` runs it."""
 
-from kubectl_gpudebug.analysis.fleet import Fleet, GpuPod
-from kubectl_gpudebug.analysis.injected import Injected
+from kubectl_gpudebug.analysis.fleet.injected import Injected
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuPod
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.host import HostSample
 from kubectl_gpudebug.records.stacks import StackSamples

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from kubectl_gpudebug.commands.recording import open_recording
+from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.records.framing import encode
 from tests.bed.host import wait_for
 from tests.gpusim.workload import Program, scenario_command

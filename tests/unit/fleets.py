@@ -1,6 +1,6 @@
 """Snapshots for the tests of `top`'s views."""
 
-from kubectl_gpudebug.analysis.fleet import (
+from kubectl_gpudebug.analysis.fleet.snapshot import (
     ActiveFinding,
     Activity,
     Allocation,

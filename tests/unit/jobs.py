@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.activity import Activity
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.job import judge_job
-from kubectl_gpudebug.analysis.job_roster import Member, Roster
+from kubectl_gpudebug.analysis.job.roster import Member, Roster
+from kubectl_gpudebug.analysis.job.verdict import judge_job
 from kubectl_gpudebug.analysis.stacks import Site, Sites
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.records.host import Origin

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from kubectl_gpudebug.commands.recording import recording_to
+from kubectl_gpudebug.commands.files.recording import recording_to
 from kubectl_gpudebug.records.trace import TraceEnd
 from tests.unit.traces import Source
 

@@ -2,8 +2,8 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from kubectl_gpudebug.monitor.exporter import Exporter
-from kubectl_gpudebug.monitor.exporter_text import render
+from kubectl_gpudebug.monitor.exporter.node import Exporter
+from kubectl_gpudebug.monitor.exporter.text import render
 from kubectl_gpudebug.monitor.metrics import PREFIX
 from tests.unit.traces import TARGET
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kubectl_gpudebug.analysis.approval import approver, exactly
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.commands.baseline_file import baseline_text, read_baseline
-from kubectl_gpudebug.commands.security_files import SecurityFiles
+from kubectl_gpudebug.analysis.security.approval import approver, exactly
+from kubectl_gpudebug.commands.files.baseline import baseline_text, read_baseline
+from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.host import Origin
 from kubectl_gpudebug.records.security import Baseline

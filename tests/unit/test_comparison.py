@@ -5,10 +5,10 @@ import pytest
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.activity import Activity
-from kubectl_gpudebug.analysis.comparison import compare_summaries
+from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary
-from kubectl_gpudebug.analysis.pace import ProcessPace
+from kubectl_gpudebug.analysis.pace.split import ProcessPace
 from kubectl_gpudebug.analysis.summary import Finding, TimeSplit
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
 from kubectl_gpudebug.records.totals import CopyTotals, KernelTotals

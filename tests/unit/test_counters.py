@@ -1,7 +1,7 @@
 import threading
 
 from kubectl_gpudebug.analysis.counters import with_counters
-from kubectl_gpudebug.analysis.fleet import Counters, Figure, Gpu
+from kubectl_gpudebug.analysis.fleet.snapshot import Counters, Figure, Gpu
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.commands.hardware_counters import WithCounters

@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary, ThreadState
 from kubectl_gpudebug.analysis.host_tally import Host
-from kubectl_gpudebug.analysis.pace import TimeSplit
+from kubectl_gpudebug.analysis.pace.split import TimeSplit
 from kubectl_gpudebug.analysis.rules.cpu_throttled import RULE
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
 from kubectl_gpudebug.records.trace import Target

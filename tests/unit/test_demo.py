@@ -5,7 +5,7 @@ import pytest
 
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.commands.demo import FOLDER, SCENARIOS, recording_of
-from kubectl_gpudebug.commands.recording import open_recording
+from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.records.events import EventBatch
 from tests.bed import demo as bed_demo
 from tests.demos import DEMOS

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary
-from kubectl_gpudebug.analysis.pace import ProcessPace, ThreadTime
+from kubectl_gpudebug.analysis.pace.split import ProcessPace, ThreadTime
 from kubectl_gpudebug.analysis.stacks import Site, Sites
 from kubectl_gpudebug.analysis.summary import Finding, TimeSplit
 from kubectl_gpudebug.records.pod import LogError, PodEvent, PodHistory, Termination

@@ -7,8 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.diagnosis import all_rules
-from kubectl_gpudebug.monitor import exporter, metrics
-from kubectl_gpudebug.monitor.exporter import Reader
+from kubectl_gpudebug.monitor import metrics
+from kubectl_gpudebug.monitor.exporter import node as exporter
+from kubectl_gpudebug.monitor.exporter.node import Reader
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import CallTotals, ErrorTotals
 from kubectl_gpudebug.records.trace import BlindSpot, ProcessExit, Target

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from kubectl_gpudebug.analysis import kernels, processes, tally
 from kubectl_gpudebug.analysis.calls import LAST_CALLS
-from kubectl_gpudebug.analysis.comparison import compare_summaries
+from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
 from kubectl_gpudebug.analysis.fold import Fold, summarize
 from kubectl_gpudebug.records.events import EVENT, EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from kubectl_gpudebug.analysis.job_roster import Member
+from kubectl_gpudebug.analysis.job.roster import Member
 from kubectl_gpudebug.cluster.job_pods import current
-from kubectl_gpudebug.commands import job_folder
+from kubectl_gpudebug.commands.files import job_folder
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.job import print_job, roster_lines
 from kubectl_gpudebug.views.job_json import print_job_json, print_job_ndjson

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor import metrics
-from kubectl_gpudebug.monitor.exporter import Exporter
+from kubectl_gpudebug.monitor.exporter.node import Exporter
 from kubectl_gpudebug.monitor.otlp_points import name_and_unit
 from kubectl_gpudebug.monitor.server import MAX_CONNECTIONS, serve
 from tests.unit import traces as t

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.agent.host.origin import numerical_libraries
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.mining_names import names_mining
+from kubectl_gpudebug.analysis.security.mining_names import names_mining
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.host import Connection, Origin
 from kubectl_gpudebug.records.security import Baseline, SeenFlow, SeenProgram, Sightings

@@ -10,9 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.comparison import Comparison
+from kubectl_gpudebug.analysis.comparison.answer import Comparison
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.kernel_names import short_name
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import Xid
@@ -22,7 +23,6 @@ from kubectl_gpudebug.views.grid import elide
 from kubectl_gpudebug.views.json import print_json
 from kubectl_gpudebug.views.ndjson import stream_ndjson
 from kubectl_gpudebug.views.report import print_report
-from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.stream import stream_text
 from tests.unit import traces
 from tests.unit.traces import GELU, HOSTILE, batch, event, finished, interval, start, totals, training

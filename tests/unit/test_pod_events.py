@@ -4,8 +4,8 @@ import json
 import pytest
 
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.commands.pod_events import MAX_KEPT
-from kubectl_gpudebug.commands.security_files import SecurityFiles
+from kubectl_gpudebug.commands.files.pod_events import MAX_KEPT
+from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram, Sightings
 from kubectl_gpudebug.records.trace import Target

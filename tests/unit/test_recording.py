@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.commands.recording import open_recording, recording_to
+from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.framing import encode
 from kubectl_gpudebug.records.host import Origin

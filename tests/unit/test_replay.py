@@ -5,7 +5,7 @@ import math
 import pytest
 import typer
 
-from kubectl_gpudebug.commands.recording import open_recording
+from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.commands.replay import parse_speed
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import TraceEnd

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.pace import ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.pace.split import ProcessPace, TimeSplit
 from kubectl_gpudebug.analysis.rules import hung, idle, under_loaded
 from kubectl_gpudebug.analysis.stacks import Site, Sites
 from kubectl_gpudebug.analysis.summary import KernelSummary

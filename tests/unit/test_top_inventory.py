@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from kubectl_gpudebug.analysis.fleet import Allocation
+from kubectl_gpudebug.analysis.fleet.snapshot import Allocation
 from kubectl_gpudebug.cluster.top.exporters import decode_pod, worth_asking
 from kubectl_gpudebug.cluster.top.inventory import inventory
 from kubectl_gpudebug.cluster.top.objects import Claim, Node, Pod

@@ -6,8 +6,8 @@ import os
 import pytest
 from rich.cells import cell_len
 
-from kubectl_gpudebug.analysis.fleet import Fleet, Gpu, GpuNode
-from kubectl_gpudebug.analysis.fleet_gpus import total
+from kubectl_gpudebug.analysis.fleet.gpus import total
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Gpu, GpuNode
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.top.app import TopApp
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from kubectl_gpudebug.analysis.fleet import Fleet
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
 from kubectl_gpudebug.views.top.document import document_text
 from kubectl_gpudebug.views.top.fields import PODS
 from kubectl_gpudebug.views.top.plain import Look, legend, tables_text

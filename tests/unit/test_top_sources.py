@@ -4,9 +4,9 @@ import gzip
 
 import pytest
 
-from kubectl_gpudebug.analysis.fleet import ActiveFinding, Allocation, Figure, Fleet, GpuNode, GpuPod
-from kubectl_gpudebug.analysis.fleet_merge import merge
-from kubectl_gpudebug.analysis.fleet_readings import Scrape
+from kubectl_gpudebug.analysis.fleet.merge import merge
+from kubectl_gpudebug.analysis.fleet.readings import Scrape
+from kubectl_gpudebug.analysis.fleet.snapshot import ActiveFinding, Allocation, Figure, Fleet, GpuNode, GpuPod
 from kubectl_gpudebug.cluster.top.dcgm import read_dcgm
 from kubectl_gpudebug.cluster.top.monitor import read_monitor
 from kubectl_gpudebug.cluster.top.survey import scrape_alone

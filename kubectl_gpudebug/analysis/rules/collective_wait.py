@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis import job_wait
 from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.job_ranks import ranks_of
+from kubectl_gpudebug.analysis.job import wait as job_wait
+from kubectl_gpudebug.analysis.job.ranks import ranks_of
 from kubectl_gpudebug.analysis.summary import Finding
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
-from kubectl_gpudebug.analysis.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.pace.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
+from kubectl_gpudebug.analysis.pace.losses import Feeder, worst_feeder
 from kubectl_gpudebug.analysis.summary import Finding
 
 LEAST_STALL_PCT = 10.0

@@ -3,13 +3,18 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.approval import approver
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.mining_loop import Loop, computes_on_nothing, search_loop
-from kubectl_gpudebug.analysis.mining_names import names_mining
-from kubectl_gpudebug.analysis.mining_pools import calls_the_internet, miner_command, pool_connection, pool_flow
-from kubectl_gpudebug.analysis.provenance import clipped, listed, process_label, provenance
+from kubectl_gpudebug.analysis.security.approval import approver
+from kubectl_gpudebug.analysis.security.mining_loop import Loop, computes_on_nothing, search_loop
+from kubectl_gpudebug.analysis.security.mining_names import names_mining
+from kubectl_gpudebug.analysis.security.mining_pools import (
+    calls_the_internet,
+    miner_command,
+    pool_connection,
+    pool_flow,
+)
+from kubectl_gpudebug.analysis.security.provenance import clipped, listed, process_label, provenance
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary
 from kubectl_gpudebug.records.security import Baseline
 

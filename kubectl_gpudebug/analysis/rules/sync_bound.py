@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.pace.losses import Feeder, worst_feeder
 from kubectl_gpudebug.analysis.summary import Finding
 
 LEAST_IDLE_PCT = 15.0

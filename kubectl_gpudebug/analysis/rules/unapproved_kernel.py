@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.approval import approver
-from kubectl_gpudebug.analysis.downloads import FACTOR, LEAST_BYTES
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.provenance import clipped, listed, origin_of, process_label, provenance
+from kubectl_gpudebug.analysis.security.approval import approver
+from kubectl_gpudebug.analysis.security.downloads import FACTOR, LEAST_BYTES
+from kubectl_gpudebug.analysis.security.provenance import clipped, listed, origin_of, process_label, provenance
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary, Summary
 from kubectl_gpudebug.records.security import Baseline
 

@@ -10,7 +10,7 @@ from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, rbac_comma
 from kubectl_gpudebug.cluster.objects import Object
 from kubectl_gpudebug.cluster.rights import WAYS, Right
 from kubectl_gpudebug.cluster.roles import in_words
-from kubectl_gpudebug.monitor.manifest_settings import DEFAULT_NAMESPACE
+from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _CONCURRENCY = 16

@@ -13,10 +13,10 @@ from kubectl_gpudebug.cluster.debug_container import (
     new_debug_container,
 )
 from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, bounded, from_error
-from kubectl_gpudebug.cluster.monitor_objects import Part
-from kubectl_gpudebug.cluster.node_trace_checks import USUAL_NAMESPACES, check_job
-from kubectl_gpudebug.cluster.node_trace_job import CONTAINER, AgentJob
+from kubectl_gpudebug.cluster.monitor.objects import Part
 from kubectl_gpudebug.cluster.objects import Pod, pods_path
+from kubectl_gpudebug.cluster.via_node.checks import USUAL_NAMESPACES, check_job
+from kubectl_gpudebug.cluster.via_node.job import CONTAINER, AgentJob
 from kubectl_gpudebug.errors import GpuDebugError
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from kubectl_gpudebug.analysis.fleet import Allocation, AllocationKind
+from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, AllocationKind
 from kubectl_gpudebug.cluster.containers import is_gpu_resource
 from kubectl_gpudebug.cluster.top.exposition import whole_number
 from kubectl_gpudebug.cluster.top.objects import Claim, Container, Node, Pod

@@ -1,6 +1,6 @@
 """Reads a scrape of NVIDIA's dcgm-exporter."""
 
-from kubectl_gpudebug.analysis.fleet_readings import DeviceReading, Readings
+from kubectl_gpudebug.analysis.fleet.readings import DeviceReading, Readings
 from kubectl_gpudebug.cluster.top.exposition import Picker, parse_labels, whole_number
 
 PORT = 9400

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpudebug.analysis.fleet import Source
+from kubectl_gpudebug.analysis.fleet.snapshot import Source
 from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.objects import Object, pod_path, pods_path
 from kubectl_gpudebug.cluster.top import dcgm

@@ -7,7 +7,7 @@ from collections.abc import Callable, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from kubectl_gpudebug.analysis.fleet import Fleet
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.top.exporters import Exporter
 from kubectl_gpudebug.cluster.top.knowledge import Knowledge

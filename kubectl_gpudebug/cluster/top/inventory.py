@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from kubectl_gpudebug.analysis.fleet import Allocation, Fleet, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, Fleet, GpuNode, GpuPod, PendingPod
 from kubectl_gpudebug.cluster.top.allocations import Claims, capacity, claim_allocations, model, resource_allocations
 from kubectl_gpudebug.cluster.top.objects import Node, Pod
 from kubectl_gpudebug.cluster.top.scope import Scope

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.fleet import Fleet, Note, Source, SourceUse
-from kubectl_gpudebug.analysis.fleet_merge import merge
-from kubectl_gpudebug.analysis.fleet_readings import Scrape
+from kubectl_gpudebug.analysis.fleet.merge import merge
+from kubectl_gpudebug.analysis.fleet.readings import Scrape
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note, Source, SourceUse
 from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.objects import collection_path
 from kubectl_gpudebug.cluster.top import notes

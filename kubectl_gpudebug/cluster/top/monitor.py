@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from kubectl_gpudebug.analysis.fleet import ActiveFinding
-from kubectl_gpudebug.analysis.fleet_readings import DeviceReading, PodKey, PodReading, ProcessReading, Readings
+from kubectl_gpudebug.analysis.fleet.readings import DeviceReading, PodKey, PodReading, ProcessReading, Readings
+from kubectl_gpudebug.analysis.fleet.snapshot import ActiveFinding
 from kubectl_gpudebug.cluster.top.exposition import Picker, parse_labels, whole_number
 from kubectl_gpudebug.monitor import metrics
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
-from kubectl_gpudebug.analysis.fleet import Fleet, Note
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note
 from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.top.exporters import Exporter

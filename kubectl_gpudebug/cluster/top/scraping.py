@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from kubectl_gpudebug.analysis.fleet_readings import Readings, Scrape
+from kubectl_gpudebug.analysis.fleet.readings import Readings, Scrape
 from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.credentials import basic_authorization
 from kubectl_gpudebug.cluster.top.dcgm import COLLECTION_INTERVAL_S, read_dcgm

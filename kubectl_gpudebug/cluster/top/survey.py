@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.fleet import Fleet, Gpu, Note, SourceUse
-from kubectl_gpudebug.analysis.fleet_merge import merge, named_in
+from kubectl_gpudebug.analysis.fleet.merge import merge, named_in
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Gpu, Note, SourceUse
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.top.knowledge import Knowledge
 from kubectl_gpudebug.cluster.top.reader import Reader

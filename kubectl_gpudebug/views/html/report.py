@@ -14,13 +14,13 @@ from rich.text import Text
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.analysis.timeline import Span
 from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
 from kubectl_gpudebug.views.html import charts
-from kubectl_gpudebug.views.safe import printable
 
 _MAX_ROWS = 100
 _MAX_TEXT = 4096

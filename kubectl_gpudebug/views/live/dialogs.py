@@ -11,8 +11,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.summary import KernelSummary
-from kubectl_gpudebug.views.safe import printable
 
 KEYS = (
     ("f", "show all findings, with their evidence and fixes"),

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.summary import GpuSummary
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.drawing import BAR, fitted, gauge, heading, side_by_side, sparkline, spread
 from kubectl_gpudebug.views.live.feed import Snapshot
-from kubectl_gpudebug.views.safe import printable
 
 _CHART_ROWS = 4
 _WIDE = 140

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.drawing import fitted, key_hints, side_by_side, spread
@@ -14,7 +15,6 @@ from kubectl_gpudebug.views.live.gpus import gpu_lines
 from kubectl_gpudebug.views.live.panels import Panel, panel
 from kubectl_gpudebug.views.live.rows import Choices, PanelName
 from kubectl_gpudebug.views.live.verdict import all_findings, banner
-from kubectl_gpudebug.views.safe import printable
 
 _TWO_COLUMNS_FROM = 150
 _ROOMY_FROM = 40

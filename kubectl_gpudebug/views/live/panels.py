@@ -7,6 +7,7 @@ from rich.text import Text
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.calls import Call
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.live import rows
@@ -14,7 +15,6 @@ from kubectl_gpudebug.views.live.drawing import BAR, CHOSEN, fitted, heading
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.live.rows import Choices, PanelName
 from kubectl_gpudebug.views.page import labelled
-from kubectl_gpudebug.views.safe import printable
 
 _Row = TypeVar("_Row")
 

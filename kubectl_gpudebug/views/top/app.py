@@ -10,11 +10,11 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Input
 
-from kubectl_gpudebug.analysis.fleet import Fleet, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.live.app import PALETTE, THEME, Canvas
 from kubectl_gpudebug.views.live.dialogs import FilterPrompt, Notice
-from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.top import dialogs, screen
 from kubectl_gpudebug.views.top.fields import PODS
 from kubectl_gpudebug.views.top.state import TABLES, State

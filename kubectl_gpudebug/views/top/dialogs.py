@@ -10,9 +10,9 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from kubectl_gpudebug.analysis.fleet import GpuPod, Note
+from kubectl_gpudebug.analysis.fleet.snapshot import GpuPod, Note
+from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.views.live.dialogs import Notice, keys_notice
-from kubectl_gpudebug.views.safe import printable
 from kubectl_gpudebug.views.top import cells
 
 KEYS = (

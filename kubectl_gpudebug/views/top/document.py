@@ -6,7 +6,7 @@ import re
 import msgspec
 from msgspec.structs import asdict
 
-from kubectl_gpudebug.analysis.fleet import Fleet
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS
 
 SCHEMA = "gpu-debug/top/v1"

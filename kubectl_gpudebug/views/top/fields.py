@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.fleet import Activity, Figure, Figures, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.analysis.fleet.snapshot import Activity, Figure, Figures, GpuNode, GpuPod, PendingPod
 from kubectl_gpudebug.views.grid import Cell, Column
 from kubectl_gpudebug.views.top import cells
 from kubectl_gpudebug.views.top.table import Field, Table

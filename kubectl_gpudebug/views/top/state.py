@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from kubectl_gpudebug.analysis.fleet import Fleet, GpuPod, PendingPod
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuPod, PendingPod
 from kubectl_gpudebug.views.top.cells import is_stale
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS
 from kubectl_gpudebug.views.top.plain import Look

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from kubectl_gpudebug.analysis.fleet import Fleet
+from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
 from kubectl_gpudebug.views.grid import Cell, Column
 
 Row = TypeVar("Row")

@@ -1,0 +1,167 @@
+"""What accounts for a gap.
+
+For the work that the slower side did, the faster would have needed `progress` times its own share of each part of the
+time split. What the slower spent beyond that is the part's excess, and the three excesses sum to the gap. The
+slower's findings then say what lies behind each.
+"""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.comparison.gap import Gap
+from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side
+from kubectl_gpudebug.analysis.summary import Finding
+
+LEAST_SHARE_PCT = 3.0
+_CLEARLY_MORE = 1.25
+_EAGER_FACTOR = 3  # a graph stands for many launches
+
+# The findings that can lie behind each part of the time split, a cause before its symptoms.
+_BEHIND_STALLS = ("cpu-throttled", "under-loaded", "collective-wait", "input-starved")
+_BEHIND_GAPS = (
+    *("cpu-throttled", "under-loaded", "alloc-churn", "sync-bound"),
+    *("pageable-copies", "transfer-bound", "launch-bound"),
+)
+_BEHIND_BUSY = ("clock-throttled", "collective-wait", "shared-gpu", "transfer-bound", "pageable-copies")
+_HEADLINES = {
+    "hung": "makes no progress",
+    "idle": "holds its GPU and does nothing",
+    "cpu-throttled": "is held back by its CPU limit",
+    "under-loaded": "gets fewer requests",
+    "collective-wait": "waits for its peers",
+    "input-starved": "stalls waiting for input",
+    "alloc-churn": "allocates memory in its hot loop",
+    "sync-bound": "loses more time to syncs",
+    "pageable-copies": "loses more time to copies of pageable memory",
+    "transfer-bound": "loses more time to copies",
+    "launch-bound": "loses more time between launches",
+    "clock-throttled": "runs on a GPU that has been slowed",
+    "shared-gpu": "shares its GPU with another tenant",
+}
+
+
+class Difference(msgspec.Struct, frozen=True, kw_only=True):
+    id: str  # a finding's, or one of: host-stalls, between-calls, eager-launches, larger-inputs
+    title: str
+    share_pct: float | None  # of the slower side's wall time; an estimate
+    evidence: tuple[str, ...]
+    fix: str
+
+
+def find_causes(gap: Gap) -> tuple[Difference, ...]:
+    """The largest first."""
+    if gap.slower.stopped and (stopped := _first_finding(gap.slower, STOPPED)):
+        return (_from_finding(gap, stopped, gap.lost_pct),)
+    causes: dict[str, Difference] = {}
+    for cause in _by_part(gap):
+        earlier = causes.get(cause.id)
+        total_pct = (cause.share_pct or 0) + (earlier.share_pct or 0 if earlier else 0)
+        causes[cause.id] = replace(earlier or cause, share_pct=round(total_pct, 1))
+    for finding in gap.slower.summary.findings:
+        if finding.id in _HEADLINES and finding.id not in causes and not gap.faster.has(finding.id):
+            # Once the parts are accounted for, its cost would be counted twice.
+            cost_pct = None if causes or finding.cost_pct is None else round(min(finding.cost_pct, gap.lost_pct), 1)
+            causes[finding.id] = _from_finding(gap, finding, cost_pct)
+    return tuple(sorted(causes.values(), key=lambda cause: -(cause.share_pct or 0)))
+
+
+def gpu_excess_pct(gap: Gap) -> float:
+    return _excess_pct(gap, gap.slower.device_busy_pct, gap.faster.device_busy_pct)
+
+
+def _by_part(gap: Gap) -> Iterator[Difference]:
+    slow, fast = gap.slower.summary.time, gap.faster.summary.time
+    if (share_pct := _excess_pct(gap, slow.host_stall_pct, fast.host_stall_pct)) >= LEAST_SHARE_PCT:
+        contrast = _contrast(gap, "Host stalls take", slow.host_stall_pct, fast.host_stall_pct)
+        finding = _first_finding(gap.slower, _BEHIND_STALLS)
+        yield _from_finding(gap, finding, share_pct, contrast) if finding else _stalls(gap, share_pct, contrast)
+    if (share_pct := _excess_pct(gap, slow.between_calls_pct, fast.between_calls_pct)) >= LEAST_SHARE_PCT:
+        contrast = _contrast(gap, "Gaps between calls take", slow.between_calls_pct, fast.between_calls_pct)
+        yield _between_calls(gap, share_pct, contrast)
+    if (share_pct := gpu_excess_pct(gap)) >= LEAST_SHARE_PCT:
+        if finding := _first_finding(gap.slower, _BEHIND_BUSY):
+            yield _from_finding(gap, finding, share_pct)
+        else:
+            yield from _larger_inputs(gap, share_pct)
+
+
+def _excess_pct(gap: Gap, slow_pct: float | None, fast_pct: float | None) -> float:
+    return 0.0 if slow_pct is None or fast_pct is None else slow_pct - gap.progress * fast_pct
+
+
+def _contrast(gap: Gap, what: str, slow_pct: float | None, fast_pct: float | None) -> str:
+    return f"{what} {units.percent(slow_pct)} of its time, against {units.percent(fast_pct)} in {gap.faster.name}"
+
+
+def _first_finding(side: Side, ids: tuple[str, ...]) -> Finding | None:
+    return next((finding for id in ids for finding in side.summary.findings if finding.id == id), None)
+
+
+def _from_finding(gap: Gap, finding: Finding, share_pct: float | None, contrast: str | None = None) -> Difference:
+    return Difference(
+        id=finding.id,
+        title=f"{gap.slower.name} {_HEADLINES[finding.id]}",
+        share_pct=share_pct,
+        evidence=(contrast or finding.title, *finding.evidence),
+        fix=finding.fix,
+    )
+
+
+def _stalls(gap: Gap, share_pct: float, contrast: str) -> Difference:
+    processes = gap.slower.summary.processes
+    places = [process.python.stalls[0].place for process in processes if process.python and process.python.stalls]
+    origins = [process.host.origin for process in processes if process.host and process.host.origin]
+    fix = "Find what the host does in the stalls, such as loading data, logging or waiting, and overlap or shorten it."
+    if any(origin.listening_ports for origin in origins):
+        fix = f"It listens on a port: if it is a server, check that it gets as many requests. If not: {fix}"
+    return Difference(
+        id="host-stalls",
+        title=f"{gap.slower.name} stalls more on the host",
+        share_pct=share_pct,
+        evidence=(contrast, *(f"In the stalls the thread was mostly in {place}" for place in places[:1])),
+        fix=fix,
+    )
+
+
+def _between_calls(gap: Gap, share_pct: float, contrast: str) -> Difference:
+    slow, fast = gap.slower.load, gap.faster.load
+    rates = (
+        f"It makes {units.rate(slow.launches_per_s)} launches, {units.rate(slow.graphs_per_s)} graph replays and "
+        f"{units.rate(slow.syncs_per_s)} syncs a second, against {units.rate(fast.launches_per_s)}, "
+        f"{units.rate(fast.graphs_per_s)} and {units.rate(fast.syncs_per_s)}"
+    )
+    finding = _first_finding(gap.slower, _BEHIND_GAPS)
+    replays_fewer = (fast.graphs_per_s or 0) * gap.progress > _EAGER_FACTOR * (slow.graphs_per_s or 0)
+    launches_more = (slow.launches_per_s or 0) > _EAGER_FACTOR * (fast.launches_per_s or 0) * gap.progress
+    if replays_fewer and launches_more and not gap.slower.has("cpu-throttled"):
+        return Difference(
+            id="eager-launches",
+            title=f"{gap.slower.name} launches kernels one by one, where {gap.faster.name} replays CUDA graphs",
+            share_pct=share_pct,
+            evidence=(contrast, rates),
+            fix="Turn graphs on there too: look for --enforce-eager, or for a failed capture in its log.",
+        )
+    if finding:
+        return _from_finding(gap, finding, share_pct, contrast)
+    return Difference(
+        id="between-calls",
+        title=f"{gap.slower.name} loses more time between calls",
+        share_pct=share_pct,
+        evidence=(contrast, rates),
+        fix="Look for a slower or busier CPU, a smaller batch, or more syncs and copies in each step.",
+    )
+
+
+def _larger_inputs(gap: Gap, share_pct: float) -> Iterator[Difference]:
+    slow, fast = gap.slower.load.upload_bytes_per_s, gap.faster.load.upload_bytes_per_s
+    if slow and fast and gap.progress and (factor := slow / fast / gap.progress) >= _CLEARLY_MORE:
+        yield Difference(
+            id="larger-inputs",
+            title=f"{gap.slower.name} does more work in each step",
+            share_pct=share_pct,
+            evidence=(f"It uploads {factor:.1f} times as much for each step, and its GPU takes longer over it",),
+            fix="Compare their batch sizes and input lengths. Fewer, larger steps need not be a fault.",
+        )

@@ -1,0 +1,1 @@
+"""The cluster's GPU pods and nodes, for `top`."""

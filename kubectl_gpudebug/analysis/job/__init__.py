@@ -1,0 +1,1 @@
+"""A distributed job: its pods and ranks, judged together."""

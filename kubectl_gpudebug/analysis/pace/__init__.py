@@ -1,0 +1,1 @@
+"""Where wall time went."""

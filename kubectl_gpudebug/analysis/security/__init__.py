@@ -1,0 +1,1 @@
+"""What the security rules go by."""

@@ -1,0 +1,64 @@
+"""Signs of mining outside the GPU: a miner's command line, or a connection to a pool."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+
+from kubectl_gpudebug.analysis.security.provenance import clipped, endpoint, origin_of, own_sighting
+from kubectl_gpudebug.analysis.summary import ProcessSummary
+from kubectl_gpudebug.records.security import SeenFlow, Sightings
+
+# Other services use these too (5555 is ZeroMQ's favourite), so they count only on a public address.
+_POOL_PORTS = frozenset({3333, 3334, 4444, 5555, 6060, 7777, 9999, 10128, 12020, 14433, 14444, 20128, 45700})
+_POOL_HOST = re.compile(
+    r"(^|\.)(stratum[\w-]*|\w*miners|nanopool|ethermine|f2pool|nicehash|minexmr|supportxmr|moneroocean|hashvault"
+    r"|woolypooly|unmineable|flypool|viabtc|antpool|kryptex|miningpoolhub|c3pool|k1pool)\.[\w.-]+$",
+    re.IGNORECASE,
+)
+_STRATUM_URL = re.compile(r"\bstratum\d?\+(tcp|ssl|tls|tcps)://", re.IGNORECASE)
+_MINER = re.compile(
+    r"xmrig(-\w+)?|xmr-stak(-\w+)?|t-rex|rigel|miniz|srbminer(-multi)?|wildrig(-multi)?"
+    r"|(cc|eth|kawpow|nb|lol|g|bz|phoenix|nano|teamred|kaspa-|onezero)miner",
+    re.IGNORECASE,
+)
+
+
+def miner_command(process: ProcessSummary, sightings: Sightings | None) -> str | None:
+    origin, seen = origin_of(process), own_sighting(process, sightings)
+    command = process.command or ""
+    if _STRATUM_URL.search(f"{command} {seen.arguments if seen else ''}"):
+        return "its command line names a Stratum mining pool"
+    for path in (origin.executable or "", command.partition(" ")[0]):
+        if _MINER.fullmatch(name := path.rpartition("/")[2]):
+            return f"its program has a miner's name, {clipped(name)}"
+    return None
+
+
+def pool_connection(process: ProcessSummary) -> str | None:
+    for connection in origin_of(process).connections or ():
+        if not connection.inbound and _on_pool_port(connection.address, connection.port):
+            return f"it is connected to {endpoint(connection.address, connection.port)}, a usual port of mining pools"
+    return None
+
+
+def pool_flow(flows: Iterable[SeenFlow]) -> str | None:
+    for flow in flows:
+        if _POOL_HOST.search(flow.name or "") or _on_pool_port(flow.address, flow.port):
+            peer = endpoint(flow.name or flow.address, flow.port)
+            return f"{flow.tool} saw the pod call {peer}, which looks like a mining pool"
+    return None
+
+
+def calls_the_internet(process: ProcessSummary) -> bool:
+    return any(not peer.inbound and _is_public(peer.address) for peer in origin_of(process).connections or ())
+
+
+def _on_pool_port(address: str, port: int | None) -> bool:
+    return port in _POOL_PORTS and _is_public(address)
+
+
+def _is_public(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_global
+    except ValueError:
+        return False

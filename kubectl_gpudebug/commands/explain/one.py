@@ -1,0 +1,100 @@
+"""`explain` for one pod, process or recording."""
+
+import contextlib
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.job.verdict import is_lone_rank
+from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.cluster.containers import choose_container
+from kubectl_gpudebug.commands.display import View, load_view
+from kubectl_gpudebug.commands.examination import Examination
+from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
+from kubectl_gpudebug.commands.files.security import SecurityFiles
+from kubectl_gpudebug.commands.options import OutputFormat
+from kubectl_gpudebug.commands.outcome import report_end, report_refusal
+from kubectl_gpudebug.commands.progress import StderrProgress, say
+from kubectl_gpudebug.commands.tracing import (
+    OpenTrace,
+    PodChoice,
+    find_pod,
+    interrupted_by_sigterm,
+    open_trace,
+    stopping_on_signals,
+)
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.source import RecordSource
+
+_WHOLE_JOB = (
+    "This pod has peers, and waiting for one looks like work from here. "
+    "To see the whole job, run explain with -l SELECTOR, or on job/NAME with --all-pods."
+)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Where the answer goes."""
+
+    output: OutputFormat
+    security: SecurityFiles
+    record: Path | None
+    overwrite: bool
+
+
+def explain_recording(path: Path, delivery: Delivery) -> Summary:
+    summary = _view(delivery.output)(delivery.security.added_to(open_recording(path)))
+    delivery.security.save(summary)
+    return summary
+
+
+def explain_live(subject: PodChoice | int, request: TraceRequest, delivery: Delivery) -> Summary:
+    refusal = None
+    with contextlib.ExitStack() as cleanup:
+        recorded = cleanup.enter_context(recording_to(delivery.record, overwrite=delivery.overwrite))
+        if isinstance(subject, int):
+            trace = cleanup.enter_context(open_trace(subject, request))
+        else:
+            trace, refusal = _examine(subject, request, delivery.output, cleanup)
+        if not refusal:
+            say(f"Tracing {trace.subject} for {request.duration_s:g} s")
+        summary = _view(delivery.output)(recorded(delivery.security.added_to(trace.source)))
+    if refusal:
+        report_refusal(refusal, trace.remains, answered=summary.verdict == "problem")
+    else:
+        delivery.security.save(summary)
+        if summary.target.pod and is_lone_rank(summary):
+            say(_WHOLE_JOB)
+        report_end(summary.end, trace.remains, from_node=summary.target.via == "node", advise=trace.advise)
+    return summary
+
+
+def _examine(
+    choice: PodChoice, request: TraceRequest, output: OutputFormat, cleanup: contextlib.ExitStack
+) -> tuple[OpenTrace, GpuDebugError | None]:
+    found = find_pod(choice)
+    choose_container(found.pod, found.container)  # without one there is no history to answer from
+    examination = Examination(found, request, StderrProgress())
+    try:
+        with interrupted_by_sigterm():
+            source = cleanup.enter_context(examination.open(meanwhile=lambda: _view(output)))
+    except KeyboardInterrupt:
+        source = examination.give_up(GpuDebugError("interrupted before the trace began", ""))
+    cleanup.enter_context(stopping_on_signals(source.stop))
+    return OpenTrace(source, examination.subject, examination.remains(), found.advise), examination.refusal
+
+
+def _view(output: OutputFormat) -> View:
+    if output is not OutputFormat.text:
+        return load_view(output)
+
+    from kubectl_gpudebug.views.explanation import print_explanation
+
+    def view(source: RecordSource) -> Summary:
+        summary = summarize(source)
+        print_explanation(summary, sys.stdout)
+        return summary
+
+    return view

@@ -1,0 +1,1 @@
+"""From containers' records to samples."""

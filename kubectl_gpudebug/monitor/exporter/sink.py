@@ -1,0 +1,132 @@
+"""Turns one container's records into samples."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import get_args
+
+from kubectl_gpudebug.analysis.diagnosis import all_rules
+from kubectl_gpudebug.analysis.endless_watch import EndlessWatch
+from kubectl_gpudebug.analysis.fold import MAX_BLIND_SPOTS
+from kubectl_gpudebug.analysis.summary import Severity, Verdict
+from kubectl_gpudebug.analysis.watch import Standing
+from kubectl_gpudebug.monitor import metrics
+from kubectl_gpudebug.monitor.exporter.calls import ObservedCalls
+from kubectl_gpudebug.monitor.exporter.estimates import Estimates
+from kubectl_gpudebug.monitor.exporter.gpus import Devices
+from kubectl_gpudebug.monitor.exporter.samples import Sample, known, label
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
+from kubectl_gpudebug.records.stacks import StackSamples
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit, Target, TraceStart
+
+STALE_S = 30
+MAX_LISTED_PROCESSES = 16
+_MAX_PROCESSES = 4096
+_MAX_BLIND_SPOT_KINDS = 32
+_LONGEST_NAME = 253  # that Kubernetes allows
+
+
+class Sink:
+    """Any thread may add to it."""
+
+    def __init__(self, target: Target, clock: Callable[[], float], on_close: Callable[["Sink"], None]) -> None:
+        self.labels = tuple(label(name, _LONGEST_NAME) for name in (target.namespace, target.pod, target.container))
+        self._identity = (label(target.node, _LONGEST_NAME), label(target.uid))
+        self._clock, self._on_close = clock, on_close
+        self._lock = threading.Lock()
+        self._watch = EndlessWatch()
+        self._watch.add(target)
+        self._calls, self._estimates, self._devices = ObservedCalls(), Estimates(), Devices()
+        self._start: TraceStart | None = None
+        self._processes: dict[int, Process] = {}
+        self._blind_spots: set[str] = set()
+        self._updated_s: float | None = None
+
+    def add(self, record: Record) -> None:
+        if isinstance(record, EventBatch | StackSamples):
+            return
+        with self._lock:
+            self._count(record)
+            self._watch.add(record)
+
+    def close(self) -> None:
+        self._on_close(self)
+
+    def gpu_uuids(self) -> tuple[str, ...]:
+        with self._lock:
+            return self._devices.uuids
+
+    def samples(self, gpu_users: Counter[str]) -> list[Sample]:
+        """The most useful come first, since a crowded node cuts the list short."""
+        with self._lock:
+            samples = list(self._samples(gpu_users))
+        return [sample._replace(labels=self.labels + sample.labels) for sample in samples]
+
+    def _count(self, record: Record) -> None:
+        match record:
+            case Interval():
+                self._updated_s = now_s = self._clock()
+                if self._start and self._start.attach_method != "none":
+                    for totals in record.processes:
+                        self._calls.add(totals, self._start.apis, now_s)
+                    self._estimates.add(record, self._start.apis, now_s)
+            case Gpu() | GpuSample() | Xid():
+                self._devices.add(record, self._clock())
+            case TraceStart() if self._start is None:
+                self._start = record
+            case Process() if len(self._processes) < _MAX_PROCESSES:
+                self._processes[record.id] = record
+            case ProcessExit():
+                self._processes.pop(record.process, None)
+            case BlindSpot() if not record.text:
+                self._blind_spots.discard(record.key)
+            case BlindSpot() if len(self._blind_spots) < MAX_BLIND_SPOTS:
+                self._blind_spots.add(record.key)
+
+    def _samples(self, gpu_users: Counter[str]) -> Iterator[Sample]:
+        now_s = self._clock()
+        errors_known = bool(self._start and self._start.return_probes) and not self._calls.entry_only
+        yield Sample(metrics.CONTAINER_INFO, self._identity, 1)
+        if self._updated_s is not None:
+            yield Sample(metrics.AGE, (), now_s - self._updated_s)
+            if now_s - self._updated_s < STALE_S:
+                yield from _diagnosis(self._watch.standing)
+                yield from self._estimates.gauges(errors_known=errors_known)
+        if self._start and self._start.attach_method == "none":
+            yield Sample(metrics.COVERAGE, (), 0)
+        elif self._start:
+            yield Sample(metrics.PROCESSES, (), len(self._processes))
+        yield from self._devices.xids.samples()
+        yield from self._calls.errors.samples()
+        yield from self._estimates.counters(errors_known=errors_known)
+        kinds = {label(key) for key in self._blind_spots}
+        yield from (Sample(metrics.BLIND_SPOT, (kind,), 1) for kind in sorted(kinds)[:_MAX_BLIND_SPOT_KINDS])
+        yield from self._devices.samples(now_s - STALE_S)
+        yield from self._devices.sharing(gpu_users, self._watch.gpus)
+        yield from self._calls.samples()
+        listed = {each.pid: each for each in islice(self._processes.values(), MAX_LISTED_PROCESSES)}.values()
+        yield from (Sample(metrics.PROCESS_INFO, (str(each.pid), _program(each)), 1) for each in listed)
+        yield from self._devices.held({each.agent_pid or each.pid: str(each.pid) for each in listed}, now_s - STALE_S)
+
+
+def _diagnosis(standing: Standing) -> Iterator[Sample]:
+    yield from (Sample(metrics.VERDICT, (verdict,), verdict == standing.verdict) for verdict in get_args(Verdict))
+    gravest: dict[str, Severity] = {}
+    for finding in standing.findings:
+        gravest.setdefault(finding.id, finding.severity)
+    for rank, (id, severity) in enumerate(gravest.items(), start=1):
+        category = "security" if id in metrics.SECURITY_FINDINGS else all_rules()[id].kind.name.lower()
+        yield Sample(metrics.FINDING, (id, severity, category), 1)
+        yield Sample(metrics.FINDING_RANK, (id,), rank)
+    yield from known(metrics.TIME, ("gpu_busy",), standing.time.gpu_busy_pct, per_unit=100)
+    yield from known(metrics.TIME, ("host_stall",), standing.time.host_stall_pct, per_unit=100)
+    yield from known(metrics.TIME, ("between_calls",), standing.time.between_calls_pct, per_unit=100)
+
+
+def _program(process: Process) -> str:
+    """Without its arguments, which may hold secrets: anyone who can reach the port can read the metrics."""
+    return label(process.command.partition(" ")[0].rpartition("/")[2], longest=32)
