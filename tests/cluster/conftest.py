@@ -56,3 +56,10 @@ def namespace(cluster, request):
     namespace.create()
     yield namespace
     namespace.delete()
+
+
+@pytest.fixture
+def pod_monitors_alone(cluster):
+    """For a test that creates and deletes the PodMonitor resource, of which a cluster has one."""
+    with locked(cluster.state.folder.with_suffix(".podmonitors")):
+        yield

@@ -164,6 +164,7 @@ def test_a_pod_that_cannot_start_is_explained(namespace):
     assert parts(namespace) == []
 
 
+@pytest.mark.usefixtures("pod_monitors_alone")
 def test_a_pod_monitor_needs_its_resource_and_goes_when_it_is_no_longer_asked_for(cluster, namespace):
     flags = (*NOWHERE, "--no-wait", "--pod-monitor-label", "release=prometheus")
     assert "no PodMonitor resource" in refusal(monitor(namespace, "install", *flags))

@@ -177,6 +177,7 @@ def test_the_roles_for_explain_and_top(namespace, other, grants, monkeypatch):
     assert any(pod["gpus"] for pod in shown["pods"] if pod["namespace"] == namespace.name)
 
 
+@pytest.mark.usefixtures("pod_monitors_alone")
 def test_the_roles_for_the_monitor(cluster, namespace, grants):
     nowhere = (NodeRequirement(NOWHERE[1], "Exists"),)
     holder = grants.printed("monitor")
@@ -202,7 +203,7 @@ def test_the_roles_for_the_monitor(cluster, namespace, grants):
         needs(lambda right: right.verb == "delete", lambda api: len(plan_removal(api, namespace.name, print)) == 3)
         run_as(namespace, holder, "monitor", "uninstall", "--no-wait")
     finally:
-        cluster.kubectl("delete", "crd", POD_MONITORS["metadata"]["name"], "--wait=false")
+        cluster.kubectl("delete", "crd", POD_MONITORS["metadata"]["name"])
     wait_for(lambda: not find_monitors(holder, namespace.name), "the monitor to go")
 
     def refusal(api):
