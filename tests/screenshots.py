@@ -113,7 +113,8 @@ def ml_namespace(cluster):
     try:
         namespace.start_pod("finetune-0")
         namespace.start_pod("resnet-0", scenario("image-classifier"))
-        namespace.start_pod("resnet-1", scenario("image-classifier", "--workers", "0"))
+        # The bed has no cluster DNS, and the kubelet's warning about that would be in the pod's history.
+        namespace.start_pod("resnet-1", scenario("image-classifier", "--workers", "0"), spec={"dnsPolicy": "Default"})
         namespace.start_pod("notebook", scenario("matmul-notebook"), shared_gpu=True)
         namespace.start_pod("pretrain-0", gpus=64, wait=False)
         yield namespace
