@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
 from kubectl_gpudebug.agent.traced import Rig, TracedProcess
+from kubectl_gpudebug.analysis.units import listed
 
 _MOST_LISTED = 8
 _FAMILY = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
@@ -23,9 +24,7 @@ def left_behind(process: TracedProcess) -> set[str]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(set(names))
-    more = len(ordered) - _MOST_LISTED
-    return ", ".join(ordered[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    return listed(sorted(set(names)), _MOST_LISTED)
 
 
 def _families(symbols: Collection[str]) -> str:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.gpus import MAX_GPUS, plausible
+from kubectl_gpudebug.analysis.gpus import MAX_GPUS
+from kubectl_gpudebug.analysis.readings import plausible
 from kubectl_gpudebug.analysis.summary import Finding
 from kubectl_gpudebug.records.counters import GpuCounters, HardwareCounters
 

@@ -45,7 +45,7 @@ class EndlessWatch(Watch):
                 trend.add_interval(record, self.fold.start.apis)
 
     def _is_due(self, interval: Interval) -> bool:
-        self._age_ns += max(0, interval.end_ns - interval.start_ns)
+        self._age_ns += interval.length_ns
         every_ns = _EAGERLY_EVERY_NS if self._age_ns < _EAGER_FOR_NS else _JUDGE_EVERY_NS
         if self._age_ns - self._judged_at_ns < every_ns:
             return False

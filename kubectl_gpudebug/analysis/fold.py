@@ -8,10 +8,11 @@ from kubectl_gpudebug.analysis.calls import Call, Calls
 from kubectl_gpudebug.analysis.counters import screened
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.gpus import Gpus, Mean, plausible
+from kubectl_gpudebug.analysis.gpus import Gpus
 from kubectl_gpudebug.analysis.host_tally import Host
 from kubectl_gpudebug.analysis.pace.split import Pace, ProcessPace, TimeSplit
 from kubectl_gpudebug.analysis.processes import MAX_PROCESSES, Processes, TracedProcess, combine
+from kubectl_gpudebug.analysis.readings import Mean, plausible
 from kubectl_gpudebug.analysis.stacks import Stacks
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
 from kubectl_gpudebug.analysis.tables import tabulate
@@ -167,8 +168,8 @@ class Fold:
         tallies: dict[int, ProcessTally] = {}
         span_ns = watched_ns = 0
         for interval in intervals:
-            span_ns += _length_ns(interval)
-            watched_ns += watched_part_ns(interval)
+            span_ns += interval.length_ns
+            watched_ns += interval.watched_ns
             for totals in interval.processes:
                 if totals.process not in tallies:
                     tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
@@ -188,10 +189,10 @@ class Fold:
     def _add_interval(self, interval: Interval) -> None:
         if self.start is None:
             return
-        self.duration_ns += _length_ns(interval)
-        self._watched_ns += watched_part_ns(interval)
+        self.duration_ns += interval.length_ns
+        self._watched_ns += interval.watched_ns
         self._dropped_events += max(0, interval.dropped_events)
-        self._overhead_pct.add(plausible(interval.overhead_pct), _length_ns(interval))
+        self._overhead_pct.add(plausible(interval.overhead_pct), interval.length_ns)
         self._pace.add(interval)
         self.timeline.add_interval(interval, self.start.apis)
         for totals in interval.processes:
@@ -228,13 +229,3 @@ class Fold:
             host=self._host.of_process(process),
             python=self._stacks.of_process(process),
         )
-
-
-def _length_ns(interval: Interval) -> int:
-    return max(0, interval.end_ns - interval.start_ns)
-
-
-def watched_part_ns(interval: Interval) -> int:
-    """The time that rates are over. It leaves out the part of an interval before its processes were found."""
-    spans_ns = (max(0, totals.present_ns, totals.traced_ns) for totals in interval.processes)
-    return max(spans_ns, default=_length_ns(interval))

@@ -1,12 +1,11 @@
 """NVML's readings over a trace."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.readings import Mean, plausible
 from kubectl_gpudebug.analysis.summary import GpuSummary, XidSummary
 from kubectl_gpudebug.analysis.tenants import Tenants
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
@@ -16,10 +15,6 @@ HISTORY_SAMPLES = 240
 _MAX_PIDS = 1024
 _MAX_REASONS = 32
 _MAX_XID_CODES = 256
-
-
-def plausible(reading: float | None, limit: float = 1e18) -> float | None:
-    return reading if reading is not None and math.isfinite(reading) and 0 <= reading <= limit else None
 
 
 def gpu_label(gpu: GpuSummary) -> str:
@@ -33,25 +28,6 @@ def peak_pct(gpu: GpuSummary) -> float:
 
 def fullest(gpus: Iterable[GpuSummary]) -> GpuSummary | None:
     return max(filter(peak_pct, gpus), key=peak_pct, default=None)
-
-
-@dataclass(slots=True)
-class Mean:
-    total: float = 0.0
-    weight: float = 0.0
-
-    def add(self, reading: float | None, weight: float = 1.0) -> None:
-        if reading is not None:
-            self.total += reading * weight
-            self.weight += weight
-
-    def merge(self, other: "Mean") -> None:
-        self.total += other.total
-        self.weight += other.weight
-
-    @property
-    def value(self) -> float | None:
-        return round(self.total / self.weight, 2) if self.weight else None
 
 
 class GpuReadings:

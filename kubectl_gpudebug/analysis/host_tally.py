@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.gpus import plausible
 from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost, ThreadState
+from kubectl_gpudebug.analysis.readings import plausible
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ThreadLoad
 
 _Key = TypeVar("_Key")

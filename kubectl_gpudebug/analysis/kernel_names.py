@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from kubectl_gpudebug.analysis.kernels import OTHER
+from kubectl_gpudebug.analysis.units import clipped
 
 _MAX_READ = 4096
 _MAX_SHORT = 200
@@ -36,7 +37,7 @@ def kernel_label(name: str, named: bool) -> str:
         label = name
     else:
         label = f"unnamed {name}" if name.startswith("0x") else f"unnamed in {name}"
-    return label if len(label) <= _MAX_SHORT else label[: _MAX_SHORT - 1] + "…"
+    return clipped(label, _MAX_SHORT)
 
 
 def short_name(name: str) -> str:

@@ -5,7 +5,8 @@ figures are the working process's, so only what the quiet one itself waits for c
 """
 
 from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.serving import is_known_server, main_thread
+from kubectl_gpudebug.analysis.process_facts import main_thread
+from kubectl_gpudebug.analysis.serving import is_known_server
 from kubectl_gpudebug.analysis.stack_meaning import meaning_of
 from kubectl_gpudebug.analysis.standstill import (
     GPU_BUSY_PCT,

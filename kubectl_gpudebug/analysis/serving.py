@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kubectl_gpudebug.analysis.host import ThreadState
+from kubectl_gpudebug.analysis.process_facts import main_thread, origin_of
 from kubectl_gpudebug.analysis.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.stacks import Site
 from kubectl_gpudebug.analysis.summary import ProcessSummary
@@ -21,12 +21,8 @@ _TRAINING_KERNELS = re.compile(r"(?i)backward|_bwd|[dw]grad|adam|multi_tensor_ap
 _SOCKET_WAITS = re.compile(r"poll|select|accept")
 
 
-def main_thread(process: ProcessSummary) -> ThreadState | None:
-    return next((each for each in (process.host.threads if process.host else ()) if each.tid == process.pid), None)
-
-
 def listening_ports(process: ProcessSummary) -> tuple[int, ...] | None:
-    return process.host.origin.listening_ports if process.host and process.host.origin else None
+    return origin_of(process).listening_ports
 
 
 def is_known_server(process: ProcessSummary) -> bool:

@@ -7,12 +7,13 @@ from typing import Literal, get_args
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.gpus import Mean
-from kubectl_gpudebug.analysis.serving import is_known_server, listening_ports, main_thread, waits_for_requests
+from kubectl_gpudebug.analysis.process_facts import main_thread, process_label
+from kubectl_gpudebug.analysis.readings import Mean
+from kubectl_gpudebug.analysis.serving import is_known_server, listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.stack_meaning import Meaning, meaning_of
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tenants import others_load_pct
-from kubectl_gpudebug.analysis.timeline import Span
+from kubectl_gpudebug.analysis.timeline import Span, length_s
 
 NOTICE_S = 2.0
 WARNING_S = 8.0
@@ -82,7 +83,7 @@ def standstill(evidence: Evidence) -> Standstill | None:
 
 def lull_of(evidence: Evidence, quiet_s: float) -> Lull:
     spans = _last_spans(evidence.timeline, quiet_s)
-    seconds = sum(span.duration_ns for span in spans) / 1e9 or 1
+    seconds = length_s(spans) or 1
     host = evidence.summary.host
     sizes: Counter[str] = sum((span.host_bytes for span in spans), Counter())
     own_network = not (host and host.host_network)
@@ -105,7 +106,7 @@ def lull_of(evidence: Evidence, quiet_s: float) -> Lull:
 
 def whereabouts(process: ProcessSummary) -> str:
     """Where the process is, as far as that is known, as a sentence without its full stop."""
-    who = f"Process {process.pid}" + ("" if process.rank is None else f" (rank {process.rank})")
+    who = process_label(process).capitalize() + ("" if process.rank is None else f" (rank {process.rank})")
     facts = []
     if process.activity.waiting_in:
         facts.append(f"has been in {process.activity.waiting_in} for {process.activity.waiting_s or 0:.0f} s")

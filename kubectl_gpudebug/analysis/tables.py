@@ -1,6 +1,6 @@
 """From a tally to the summary's tables, with what the probes could not see left unknown."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kubectl_gpudebug.analysis.histogram import percentile_ns
 from kubectl_gpudebug.analysis.summary import CallSummary, CopySummary, ErrorSummary, KernelSummary, Tables
@@ -86,3 +86,18 @@ def operation_rate(calls: Iterable[CallSummary], operation: Operation) -> float:
         for call in calls
         if call.operation == operation and call.per_s and call.count
     )
+
+
+def launch_rate(calls: Sequence[CallSummary]) -> float:
+    """Kernels and graphs together."""
+    return operation_rate(calls, "launch") + operation_rate(calls, "graph")
+
+
+def scaled_per_s(call: CallSummary, total: int | None) -> float:
+    """One of a row's observed totals as a rate, scaled for coverage as its count is."""
+    return (total or 0) * (call.per_s or 0) / call.count if call.count else 0.0
+
+
+def time_in_pct(calls: Iterable[CallSummary]) -> float:
+    """The share of one thread's time that these calls take."""
+    return min(100.0, sum(scaled_per_s(call, call.total_ns) for call in calls) / 1e7)

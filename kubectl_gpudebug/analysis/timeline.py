@@ -1,10 +1,11 @@
 """The trace over time, in a bounded number of spans that grow longer as it goes on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from kubectl_gpudebug.analysis.gpus import MAX_GPUS, Mean, plausible
+from kubectl_gpudebug.analysis.gpus import MAX_GPUS
+from kubectl_gpudebug.analysis.readings import Mean, plausible
 from kubectl_gpudebug.analysis.tally import api_at
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.host import HostSample
@@ -60,6 +61,15 @@ class Span:
     def coverage(self) -> float:
         return self.traced_ns / self.present_ns if self.present_ns else 0.0
 
+    @property
+    def traced_s(self) -> float:
+        return self.duration_ns * self.coverage / 1e9
+
+    @property
+    def launches(self) -> int:
+        """Of kernels and graphs."""
+        return self.calls["launch"] + self.calls["graph"]
+
     def merge(self, other: "Span") -> None:
         self.duration_ns += other.duration_ns
         self.traced_ns += other.traced_ns
@@ -73,6 +83,10 @@ class Span:
         for uuid, gpu in other.gpus.items():
             if uuid in self.gpus or len(self.gpus) < MAX_GPUS:
                 self.gpus.setdefault(uuid, GpuSpan()).merge(gpu)
+
+
+def length_s(spans: Iterable[Span]) -> float:
+    return sum(span.duration_ns for span in spans) / 1e9
 
 
 class Timeline:
@@ -101,7 +115,7 @@ class Timeline:
 
     def add_interval(self, interval: Interval, apis: Sequence[Api]) -> None:
         span = self._open
-        span.duration_ns += max(0, interval.end_ns - interval.start_ns)
+        span.duration_ns += interval.length_ns
         for totals in interval.processes:
             span.traced_ns += max(0, totals.traced_ns)
             span.present_ns += max(0, totals.traced_ns, totals.present_ns)

@@ -1,4 +1,4 @@
-"""Figures as people read them. Unknown is always "n/a"."""
+"""Figures and lists as people read them. Unknown is always "n/a"."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,20 @@ def count(value: int | None) -> str:
 
 def counted(value: int, one: str, many: str = "") -> str:
     return f"{value:,} {one if value == 1 else many or one + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def clipped(text: str, longest: int = 80) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the rest alone."""
+    return text[:1].upper() + text[1:]
 
 
 def rate(per_s: float | None) -> str:

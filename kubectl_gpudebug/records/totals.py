@@ -89,3 +89,12 @@ class Interval(Record, frozen=True):
     overhead_pct: float | None = None  # estimated share of the busiest thread's time that the probes took
     agent_cpu_ns: int = 0
     agent_memory_bytes: int = 0
+
+    @property
+    def length_ns(self) -> int:
+        return max(0, self.end_ns - self.start_ns)
+
+    @property
+    def watched_ns(self) -> int:
+        """The time that rates are over. It leaves out the part of an interval before its processes were found."""
+        return max((max(0, totals.present_ns, totals.traced_ns) for totals in self.processes), default=self.length_ns)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.comparison.gap import Gap
 from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side
+from kubectl_gpudebug.analysis.serving import listening_ports
 from kubectl_gpudebug.analysis.summary import Finding
 
 LEAST_SHARE_PCT = 3.0
@@ -113,9 +114,8 @@ def _from_finding(gap: Gap, finding: Finding, share_pct: float | None, contrast:
 def _stalls(gap: Gap, share_pct: float, contrast: str) -> Difference:
     processes = gap.slower.summary.processes
     places = [process.python.stalls[0].place for process in processes if process.python and process.python.stalls]
-    origins = [process.host.origin for process in processes if process.host and process.host.origin]
     fix = "Find what the host does in the stalls, such as loading data, logging or waiting, and overlap or shorten it."
-    if any(origin.listening_ports for origin in origins):
+    if any(map(listening_ports, processes)):
         fix = f"It listens on a port: if it is a server, check that it gets as many requests. If not: {fix}"
     return Difference(
         id="host-stalls",

@@ -7,7 +7,7 @@ import msgspec
 
 from kubectl_gpudebug.analysis.left_behind import stuck_beside_work
 from kubectl_gpudebug.analysis.summary import Summary, Verdict
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.tables import launch_rate, operation_rate
 from kubectl_gpudebug.analysis.tenants import others_load_pct
 from kubectl_gpudebug.records.totals import Direction
 from kubectl_gpudebug.records.trace import Operation
@@ -106,10 +106,7 @@ def _load(summary: Summary) -> Load:
     calls = summary.calls
     if calls is None or any(call.per_s is None for call in calls):
         return Load()
-    submissions = [
-        (process, operation_rate(process.calls or (), "launch") + operation_rate(process.calls or (), "graph"))
-        for process in summary.processes
-    ]
+    submissions = [(process, launch_rate(process.calls or ())) for process in summary.processes]
     most = max((rate for _, rate in submissions), default=0)
     working = [process for process, rate in submissions if rate and rate >= _WORKING_SHARE * most]
     steps = [process.pace.steps_per_s for process in working if process.pace and process.pace.steps_per_s]

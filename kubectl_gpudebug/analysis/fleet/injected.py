@@ -8,7 +8,8 @@ from kubectl_gpudebug.analysis.fleet import snapshot as fleet
 from kubectl_gpudebug.analysis.fleet.gpus import total
 from kubectl_gpudebug.analysis.fleet.snapshot import Figure, Figures, Fleet, GpuPod, Note
 from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.gpus import GpuReadings, Mean
+from kubectl_gpudebug.analysis.gpus import GpuReadings
+from kubectl_gpudebug.analysis.readings import Mean
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import Interval

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.job.ranks import Rank, listed, ranges
+from kubectl_gpudebug.analysis.job.ranks import Rank, ranges
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
 from kubectl_gpudebug.analysis.summary import Finding, Severity, Summary
+from kubectl_gpudebug.analysis.units import listed
 
 MISSING = "rank-missing"
 UNREACHABLE = "rank-unreachable"
@@ -132,8 +133,7 @@ def _shortfall(roster: Roster) -> int:
 
 
 def _subject(members: Sequence[Member]) -> str:
-    text = listed([on_node(member) for member in members])
-    return text[0].upper() + text[1:]
+    return units.capitalized(listed([on_node(member) for member in members]))
 
 
 def _arguments(member: Member, roster: Roster) -> str:

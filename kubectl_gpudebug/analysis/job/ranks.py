@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kubectl_gpudebug.analysis.host import HostSummary
+from kubectl_gpudebug.analysis.process_facts import origin_of
 from kubectl_gpudebug.analysis.stacks import Site
 from kubectl_gpudebug.analysis.summary import CallSummary, ProcessSummary, Summary
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.tables import operation_rate, scaled_per_s, time_in_pct
+from kubectl_gpudebug.analysis.units import listed as listed
 
 # blocked: no call returns, and it waits for its GPU. stopped: no call returns, and it is outside CUDA.
 Activity = Literal["working", "blocked", "stopped", "exited", "unknown"]
@@ -21,7 +23,6 @@ MOST_OTHERS_PCT = 10  # with more of another tenant's load, utilisation says not
 
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|deepspeed\.launcher|accelerate launch")
 _GPU_WAIT = re.compile(r"synchronize|barrier|all_?reduce|all_?gather|reduce_scatter|run_backward")
-_NAMED_AT_MOST = 3
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,6 @@ class Rank:
 def located(name: str, pod: str | None, node: str | None) -> str:
     where = ", ".join(f"{kind} {each}" for kind, each in (("pod", pod), ("node", node)) if each)
     return f"{name} ({where})" if where else name
-
-
-def listed(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMED_AT_MOST
-    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def ranges(numbers: Sequence[int]) -> str:
@@ -118,7 +114,7 @@ def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None)
     lately = process.python.lately[0] if process.python and process.python.lately else None
     stall = process.python.stalls[0] if process.python and process.python.stalls else None
     activity = _activity(summary, process, gpu_busy_pct, lately)
-    transports = process.host.origin.transports if process.host and process.host.origin else ()
+    transports = origin_of(process).transports
     has_peers = process.rank is not None or bool(set(transports) - {"socket"})
     collectives_per_s = _collectives_per_s(process)
     return Rank(
@@ -133,7 +129,7 @@ def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None)
         gpu_busy_pct=gpu_busy_pct,
         in_cuda_pct=_in_cuda_pct(calls),
         collectives_per_s=collectives_per_s,
-        collective_bytes_per_s=sum(_per_s(call, call.bytes) for call in collectives),
+        collective_bytes_per_s=sum(scaled_per_s(call, call.bytes) for call in collectives),
         site=stall if activity == "working" else lately,
         transports=transports,
         host=summary.host,
@@ -167,8 +163,4 @@ def _collectives_per_s(process: ProcessSummary) -> float:
 
 def _in_cuda_pct(calls: Sequence[CallSummary]) -> float | None:
     timed = [call for call in calls if call.total_ns is not None and call.operation != "collective"]
-    return min(100.0, sum(_per_s(call, call.total_ns) for call in timed) / 1e7) if timed else None
-
-
-def _per_s(call: CallSummary, total: int | None) -> float:
-    return (total or 0) * (call.per_s or 0) / call.count if call.count else 0.0
+    return time_in_pct(timed) if timed else None

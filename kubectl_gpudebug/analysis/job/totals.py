@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields, replace
 
-from kubectl_gpudebug.analysis.job.ranks import listed
 from kubectl_gpudebug.analysis.summary import Summary, TimeSplit, TracerSummary
+from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.records.trace import Target
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)

@@ -10,10 +10,11 @@ from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, importance
 from kubectl_gpudebug.analysis.job import wait as job_wait
 from kubectl_gpudebug.analysis.job.absence import absences, absent, on_node
 from kubectl_gpudebug.analysis.job.groups import Group, group
-from kubectl_gpudebug.analysis.job.ranks import Rank, listed, ranks_of
+from kubectl_gpudebug.analysis.job.ranks import Rank, ranks_of
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
 from kubectl_gpudebug.analysis.job.totals import add_up
 from kubectl_gpudebug.analysis.summary import Finding, Summary
+from kubectl_gpudebug.analysis.units import listed
 
 
 @dataclass(frozen=True)

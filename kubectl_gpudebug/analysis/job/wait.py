@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from statistics import median, median_high
 
 from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.job.ranks import Rank, listed
+from kubectl_gpudebug.analysis.job.ranks import Rank
 from kubectl_gpudebug.analysis.summary import Finding, Severity
+from kubectl_gpudebug.analysis.units import listed
 
 ID = "collective-wait"
 SYMPTOMS = ("hung", "sync-bound", "idle", "under-loaded")
@@ -158,7 +159,7 @@ def _wait(
     waiters: Sequence[Rank],
     cost_pct: float | None = None,
 ) -> Wait:
-    evidence = tuple(line[0].upper() + line[1:] for line in why)
+    evidence = tuple(map(units.capitalized, why))
     finding = Finding(id=ID, severity=severity, title=title, evidence=evidence, fix=fix, cost_pct=cost_pct)
     return Wait(finding, stragglers, waiters)
 

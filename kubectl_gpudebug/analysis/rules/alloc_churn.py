@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.summary import CallSummary, Finding, ProcessSummary
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.process_facts import utilizations_pct
+from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary
+from kubectl_gpudebug.analysis.tables import operation_rate, scaled_per_s, time_in_pct
 
 LEAST_PER_S = 5
 LEAST_TIME_PCT = 10
@@ -21,7 +22,7 @@ _HOST_FIX = "Pin the staging buffers once and reuse them, rather than pinning an
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    working = [span for span in evidence.timeline if span.calls["launch"] or span.calls["graph"]]
+    working = [span for span in evidence.timeline if span.launches]
     # One flush of a cache frees hundreds of blocks, but only once.
     if sum(bool(span.calls["free"]) for span in working) < max(LEAST_SPANS, len(working) / 3):
         return
@@ -34,15 +35,14 @@ def _churn(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     calls = [call for call in process.calls or () if call.operation in ("alloc", "free") and "Async" not in call.api]
     per_s = min(operation_rate(calls, "alloc"), operation_rate(calls, "free"))
     timed = all(call.total_ns is not None for call in calls)
-    time_pct = min(100.0, sum(map(_time_pct, calls)))
+    time_pct = time_in_pct(calls)
     if per_s < LEAST_PER_S or (time_pct < LEAST_TIME_PCT if timed else per_s < LEAST_PER_S_UNTIMED):
         return None
     # A free waits for the queued kernels, which costs nothing while the GPU has work.
-    gpus = [gpu for gpu in evidence.summary.gpus if process.gpu_uuids is None or gpu.uuid in process.gpu_uuids]
     busy_pct = process.pace.time.gpu_busy_pct if process.pace else None
     if busy_pct is None:
-        busy_pct = min((gpu.utilization_pct for gpu in gpus if gpu.utilization_pct is not None), default=None)
-    calls.sort(key=lambda call: (-_time_pct(call), -call.count))
+        busy_pct = min(utilizations_pct(process, evidence.summary), default=None)
+    calls.sort(key=lambda call: (-scaled_per_s(call, call.total_ns), -call.count))
     lines = [
         f"{call.api}: {units.rate(call.per_s)} a second"
         + (f", typically {units.duration(call.p50_ns)} each" if call.p50_ns is not None else "")
@@ -58,10 +58,6 @@ def _churn(process: ProcessSummary, evidence: Evidence) -> Finding | None:
         fix=_HOST_FIX if "Host" in calls[0].api else _DEVICE_FIX,
         cost_pct=round(min(time_pct, 100 - (busy_pct or 0)), 1) if timed else None,
     )
-
-
-def _time_pct(call: CallSummary) -> float:
-    return (call.total_ns or 0) / max(1, call.count) * (call.per_s or 0) / 1e7
 
 
 RULE = Rule("alloc-churn", Kind.SLOWDOWN, check)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.gpus import Mean, gpu_label
+from kubectl_gpudebug.analysis.gpus import gpu_label
+from kubectl_gpudebug.analysis.readings import Mean
 from kubectl_gpudebug.analysis.summary import Finding, GpuSummary, Severity
 from kubectl_gpudebug.analysis.timeline import Span
 

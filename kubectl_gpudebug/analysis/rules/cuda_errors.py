@@ -93,7 +93,7 @@ def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[F
     summary = evidence.summary
     short = shortage(summary)
     since = takewhile(lambda span: not span.errors, reversed(evidence.timeline))
-    carried_on = sum(bool(span.calls["launch"] or span.calls["graph"]) for span in since) >= CARRIED_ON_SPANS
+    carried_on = sum(bool(span.launches) for span in since) >= CARRIED_ON_SPANS
     failed = [] if carried_on else [process for process in summary.processes if shortage(process).failures]
     severity: Severity
     if any(process.exited for process in failed):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.process_facts import process_label
 from kubectl_gpudebug.analysis.security.downloads import Outflow, Spike, find_spike
-from kubectl_gpudebug.analysis.security.provenance import connections, process_label, sighted
+from kubectl_gpudebug.analysis.security.provenance import connections, sighted
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary, Severity
 
 LEAST_SHARE = 0.25  # of the spike, which leaves room for compression and for a slow link

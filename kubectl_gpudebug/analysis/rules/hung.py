@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.left_behind import left_behind
+from kubectl_gpudebug.analysis.process_facts import process_label
 from kubectl_gpudebug.analysis.standstill import GPU_BUSY_PCT, Cause, Standstill, standstill, whereabouts
 from kubectl_gpudebug.analysis.summary import Finding, Severity
 
@@ -58,13 +59,14 @@ def _whole_job(evidence: Evidence, still: Standstill) -> Finding:
 def _some_processes(still: Standstill) -> Finding:
     reason, fix = _ADVICE[still.cause]
     severity = _severity(still)
+    who = process_label(still.processes[0]).capitalize()
     if still.cause == "peers":
         reason, severity = "it waits for its GPU or a peer", "info"
         fix = "That is usual while one rank evaluates or prepares data. If it lasts, see what the working one does."
     return Finding(
         id=RULE.id,
         severity=severity,
-        title=f"Process {still.processes[0].pid} has made no progress for {still.lull.quiet_s:.0f} s: {reason}",
+        title=f"{who} has made no progress for {still.lull.quiet_s:.0f} s: {reason}",
         evidence=(_who(still), "Another process still makes calls, so the totals and utilisation hide this"),
         fix=fix,
     )

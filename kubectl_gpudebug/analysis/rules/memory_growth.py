@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.gpus import gpu_label
 from kubectl_gpudebug.analysis.summary import Finding, GpuSummary, Severity
 from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
-from kubectl_gpudebug.analysis.timeline import Span
+from kubectl_gpudebug.analysis.timeline import Span, length_s
 
 PARTS = 5
 LEAST_LATE_SPANS = 30
@@ -54,8 +54,8 @@ def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[f
         return None
     if not all(_is_working(part, gpu) for part in parts) or not _is_ours(spans, gpu, growth):
         return None
-    lengths_s = [max(1e-9, sum(span.duration_ns for span in part) / 1e9) for part in parts]
-    bytes_per_s = median(rise / length_s for rise, length_s in zip(rises, lengths_s, strict=False))
+    lengths_s = [max(1e-9, length_s(part)) for part in parts]
+    bytes_per_s = median(rise / part_s for rise, part_s in zip(rises, lengths_s, strict=False))
     full_in_s = max(0, gpu.memory_total_bytes - gpu.memory_used_bytes) / bytes_per_s
     watched_s = sum(lengths_s[:-1])
     lines = [
@@ -81,8 +81,8 @@ def _is_working(part: Sequence[Span], gpu: GpuSummary) -> bool:
     """Loading weights and capturing graphs also take memory steadily, but they come to an end."""
     if any(span.calls["capture"] for span in part):
         return False
-    launches = sum(span.calls["launch"] + span.calls["graph"] for span in part)
-    traced_s = sum(span.duration_ns * span.coverage for span in part) / 1e9
+    launches = sum(span.launches for span in part)
+    traced_s = sum(span.traced_s for span in part)
     busy_pct = median(span.gpus[gpu.uuid].utilization_pct.value or 0 for span in part)
     return busy_pct >= WORKING_PCT or launches > WORKING_LAUNCHES_PER_S * traced_s
 

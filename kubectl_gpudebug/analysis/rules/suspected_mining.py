@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
+from kubectl_gpudebug.analysis.process_facts import process_label
 from kubectl_gpudebug.analysis.security.approval import approver
 from kubectl_gpudebug.analysis.security.mining_loop import Loop, computes_on_nothing, search_loop
 from kubectl_gpudebug.analysis.security.mining_names import names_mining
@@ -14,7 +14,7 @@ from kubectl_gpudebug.analysis.security.mining_pools import (
     pool_connection,
     pool_flow,
 )
-from kubectl_gpudebug.analysis.security.provenance import clipped, listed, process_label, provenance
+from kubectl_gpudebug.analysis.security.provenance import kernel_labels, provenance
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary
 from kubectl_gpudebug.records.security import Baseline
 
@@ -42,8 +42,7 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
 
     signs = {}
     if named:
-        labels = (clipped(kernel_label(kernel.name, kernel.named)) for kernel in named)
-        signs["kernel names"] = f"it launches kernels of a mining algorithm: {listed(labels)}"
+        signs["kernel names"] = f"it launches kernels of a mining algorithm: {kernel_labels(named)}"
     if loop and behaves:
         signs["behaviour"] = _describe(loop)
     # A command line and a connection may name the same pool, so together they are one sign.
@@ -58,7 +57,7 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
         id=RULE.id,
         severity="critical" if certain else "warning",
         title=f"{process_label(process).capitalize()} {claim} cryptocurrency, going by its {' and '.join(signs)}",
-        evidence=(why[0].upper() + why[1:], *provenance(process, evidence)),
+        evidence=(units.capitalized(why), *provenance(process, evidence)),
         fix=_FIX,
     )
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
+from kubectl_gpudebug.analysis.process_facts import origin_of, process_label
 from kubectl_gpudebug.analysis.security.approval import approver
 from kubectl_gpudebug.analysis.security.downloads import FACTOR, LEAST_BYTES
-from kubectl_gpudebug.analysis.security.provenance import clipped, listed, origin_of, process_label, provenance
+from kubectl_gpudebug.analysis.security.provenance import kernel_labels, listed_once, provenance
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary, Summary
+from kubectl_gpudebug.analysis.units import clipped
 from kubectl_gpudebug.records.security import Baseline
 
 
@@ -32,12 +33,11 @@ def _strangers(evidence: Evidence, baseline: Baseline) -> Iterator[Finding]:
     counts, facts = [], []
     if kernels:
         counts.append(units.counted(len(kernels), "kernel"))
-        labels = listed(clipped(kernel_label(kernel.name, kernel.named)) for kernel in kernels)
         launches = units.counted(sum(kernel.count + kernel.captured for kernel in kernels), "launch", "launches")
-        facts.append(f"{launches} of {labels}")
+        facts.append(f"{launches} of {kernel_labels(kernels)}")
     if programs:
         counts.append(units.counted(len(programs), "program"))
-        facts.append(f"CUDA calls from {listed(map(clipped, programs))}")
+        facts.append(f"CUDA calls from {listed_once(map(clipped, programs))}")
     culprit = next(iter(programs.values())) if programs else _launcher(kernels[0].name, summary)
     why = "; ".join(facts)
     yield Finding(
@@ -79,7 +79,7 @@ def _unchecked(summary: Summary, baseline: Baseline) -> Iterator[Finding]:
             id=RULE.id,
             severity="info",
             title=f"{units.percent(100 * hidden / launches)} of launches could not be checked against the baseline",
-            evidence=(f"Their kernels have no name: {listed(clipped(kernel_label(k.name, False)) for k in unnamed)}",),
+            evidence=(f"Their kernels have no name: {kernel_labels(unnamed)}",),
             fix="Check that you know the files that launch them.",
         )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.process_facts import process_label
 from kubectl_gpudebug.analysis.serving import listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.standstill import NOTICE_S, standstill, whereabouts
 from kubectl_gpudebug.analysis.summary import Finding, ProcessSummary
@@ -32,9 +33,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     idle_pct = 100 - ((process.pace and process.pace.time.gpu_busy_pct) or 0)
     yield _finding(
         f"The server waits for requests, and its GPU is idle {units.percent(idle_pct)} of the time",
-        f"Between requests, process {process.pid} is at {stalls[0].place}"
+        f"Between requests, {process_label(process)} is at {stalls[0].place}"
         if stalls
-        else f"Process {process.pid} works in bursts and is otherwise at rest, as a server is",
+        else f"{process_label(process).capitalize()} works in bursts and is otherwise at rest, as a server is",
         process,
     )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kubectl_gpudebug.analysis.timeline import Span
+from kubectl_gpudebug.analysis.timeline import Span, length_s
 
 FACTOR = 10
 LEAST_BYTES = 64 << 20
@@ -42,11 +42,13 @@ def find_spike(spans: Sequence[Span], baseline_bytes_per_s: Mapping[str, float])
         return None
 
     before, during = spans[: high[0]], _with_aftermath(spans, set(high))
-    usual = sum(map(_downloaded_bytes, before)) / sum(map(_traced_s, before)) if expected is None else expected
+    usual = (
+        sum(map(_downloaded_bytes, before)) / sum(span.traced_s for span in before) if expected is None else expected
+    )
     return Spike(
         size_bytes=size_bytes,
-        duration_s=_seconds([spans[index] for index in high]),
-        watched_s=_seconds(during),
+        duration_s=length_s([spans[index] for index in high]),
+        watched_s=length_s(during),
         usual_bytes_per_s=usual,
         from_baseline=expected is not None,
         sent=_outflow("network_sent", before, during, baseline_bytes_per_s),
@@ -57,7 +59,7 @@ def find_spike(spans: Sequence[Span], baseline_bytes_per_s: Mapping[str, float])
 def _above_baseline(spans: Sequence[Span], expected_bytes_per_s: float) -> list[int]:
     high = [index for index, span in enumerate(spans) if _exceeds(span, expected_bytes_per_s)]
     # The baseline is a mean, which a job that copies in bursts exceeds in every burst.
-    window_s = min(BASELINE_WINDOW_S, sum(map(_traced_s, spans)))
+    window_s = min(BASELINE_WINDOW_S, sum(span.traced_s for span in spans))
     size_bytes = sum(_downloaded_bytes(spans[index]) for index in high)
     return high if size_bytes >= FACTOR * expected_bytes_per_s * window_s else []
 
@@ -67,14 +69,14 @@ def _above_history(spans: Sequence[Span]) -> list[int]:
     calm_s = traced_s = 0.0
     calm_bytes = calm_launches = 0
     for index, span in enumerate(spans):
-        size_bytes, launches = _downloaded_bytes(span), span.calls["launch"] + span.calls["graph"]
+        size_bytes, launches = _downloaded_bytes(span), span.launches
         # A server that gets ten times the requests returns ten times the results.
         out_of_proportion = not launches or size_bytes * calm_launches > FACTOR * calm_bytes * launches
         if calm_s >= LEAST_HISTORY_S and traced_s and _exceeds(span, calm_bytes / traced_s) and out_of_proportion:
             high.append(index)
         elif span.traced_ns:
             calm_s += span.duration_ns / 1e9
-            traced_s += _traced_s(span)
+            traced_s += span.traced_s
             calm_bytes += size_bytes
             calm_launches += launches
     return [] if _is_rhythm(high) else high
@@ -102,23 +104,15 @@ def _outflow(kind: str, before: Sequence[Span], during: Sequence[Span], known: M
     if not any(kind in span.host_bytes for span in during):
         return None
     sampled = [span for span in before if kind in span.host_bytes]
-    earlier = sum(span.host_bytes[kind] for span in sampled) / (_seconds(sampled) or 1)
-    usual_bytes = max(earlier, known.get(kind, 0.0)) * _seconds(during)
+    earlier = sum(span.host_bytes[kind] for span in sampled) / (length_s(sampled) or 1)
+    usual_bytes = max(earlier, known.get(kind, 0.0)) * length_s(during)
     return Outflow(max(0.0, sum(span.host_bytes[kind] for span in during) - usual_bytes), usual_bytes)
 
 
 def _exceeds(span: Span, usual_bytes_per_s: float) -> bool:
-    least_bytes = max(FACTOR * usual_bytes_per_s, LEAST_BYTES_PER_S) * _traced_s(span)
+    least_bytes = max(FACTOR * usual_bytes_per_s, LEAST_BYTES_PER_S) * span.traced_s
     return 0 < least_bytes <= _downloaded_bytes(span)
 
 
 def _downloaded_bytes(span: Span) -> int:
     return span.copied_bytes["DtoH"]
-
-
-def _traced_s(span: Span) -> float:
-    return span.duration_ns * span.coverage / 1e9
-
-
-def _seconds(spans: Sequence[Span]) -> float:
-    return sum(span.duration_ns for span in spans) / 1e9

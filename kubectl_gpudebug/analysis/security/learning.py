@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.process_facts import origin_of
 from kubectl_gpudebug.analysis.security.approval import exactly
-from kubectl_gpudebug.analysis.security.provenance import origin_of
 from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.tables import launch_rate
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.security import Baseline
 
@@ -44,7 +44,6 @@ def learn(summaries: Sequence[Summary]) -> Baseline:
 
 
 def _shows_work(summary: Summary) -> bool:
-    calls = summary.calls or ()
     traced_s = summary.duration_s * (summary.tracer.coverage_pct or 0) / 100
-    launching = operation_rate(calls, "launch") + operation_rate(calls, "graph") > 0
+    launching = launch_rate(summary.calls or ()) > 0
     return launching and summary.duration_s >= LEAST_DURATION_S and traced_s >= LEAST_TRACED_S

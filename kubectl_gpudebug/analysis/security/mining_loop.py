@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from kubectl_gpudebug.analysis.process_facts import origin_of, utilizations_pct
 from kubectl_gpudebug.analysis.security.mining_names import names_numerical_work
-from kubectl_gpudebug.analysis.security.provenance import origin_of
 from kubectl_gpudebug.analysis.summary import KernelSummary, ProcessSummary, Summary
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.tables import operation_rate, time_in_pct
 
 LEAST_WATCHED_S = 2.0
 LEAST_LAUNCHES = 8
@@ -60,7 +60,7 @@ def search_loop(process: ProcessSummary, summary: Summary) -> Loop | None:
     ):
         return None
 
-    utilization_pct, waiting_pct = _utilization_pct(process, summary), _waiting_pct(process)
+    utilization_pct, waiting_pct = max(utilizations_pct(process, summary), default=None), _waiting_pct(process)
     waits = waiting_pct >= LEAST_WAITING_PCT and (utilization_pct is None or utilization_pct >= LEAST_UTILIZATION_PCT)
     if not waits and not ((utilization_pct or 0) >= LEAST_SOLE_UTILIZATION_PCT and _alone(process, summary)):
         return None
@@ -92,15 +92,10 @@ def _numerical(process: ProcessSummary, kernels: Iterable[KernelSummary]) -> boo
     )
 
 
-def _utilization_pct(process: ProcessSummary, summary: Summary) -> float | None:
-    own = (gpu for gpu in summary.gpus if process.gpu_uuids is None or gpu.uuid in process.gpu_uuids)
-    return max((gpu.utilization_pct for gpu in own if gpu.utilization_pct is not None), default=None)
-
-
 def _waiting_pct(process: ProcessSummary) -> float:
     """Utilisation is the whole GPU's. Time spent waiting for it shows that the load is this process's own."""
-    waits = (call for call in process.calls or () if call.operation in ("sync", "copy") and call.count)
-    return min(100.0, sum((call.total_ns or 0) / call.count * (call.per_s or 0) for call in waits) / 1e7)
+    waits = (call for call in process.calls or () if call.operation in ("sync", "copy"))
+    return time_in_pct(waits)
 
 
 def _alone(process: ProcessSummary, summary: Summary) -> bool:

@@ -4,8 +4,10 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
-from kubectl_gpudebug.analysis.security.provenance import clipped, endpoint, origin_of, own_sighting
+from kubectl_gpudebug.analysis.process_facts import origin_of
+from kubectl_gpudebug.analysis.security.provenance import endpoint, own_sighting
 from kubectl_gpudebug.analysis.summary import ProcessSummary
+from kubectl_gpudebug.analysis.units import clipped
 from kubectl_gpudebug.records.security import SeenFlow, Sightings
 
 # Other services use these too (5555 is ZeroMQ's favourite), so they count only on a public address.

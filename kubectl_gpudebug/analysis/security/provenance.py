@@ -3,18 +3,14 @@
 from collections.abc import Iterable
 
 from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.summary import ProcessSummary
-from kubectl_gpudebug.analysis.units import NA
-from kubectl_gpudebug.records.host import Origin
+from kubectl_gpudebug.analysis.kernel_names import kernel_label
+from kubectl_gpudebug.analysis.process_facts import origin_of
+from kubectl_gpudebug.analysis.summary import KernelSummary, ProcessSummary
+from kubectl_gpudebug.analysis.units import NA, clipped, listed
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram, Sightings
 
-_MAX_TEXT = 80
-_MAX_LISTED = 3
+_MAX_TOOLS = 3
 _MAX_PARENTS = 4
-
-
-def origin_of(process: ProcessSummary) -> Origin:
-    return (process.host and process.host.origin) or Origin(process.id)
 
 
 def own_sighting(process: ProcessSummary, sightings: Sightings | None) -> SeenProgram | None:
@@ -23,10 +19,6 @@ def own_sighting(process: ProcessSummary, sightings: Sightings | None) -> SeenPr
     names = {path.rpartition("/")[2] for path in paths}
     latest_first = reversed(sightings.programs if sightings else ())
     return next((s for s in latest_first if s.pid == process.pid and s.binary.rpartition("/")[2] in names), None)
-
-
-def process_label(process: ProcessSummary) -> str:
-    return "a process" if process.pid is None else f"process {process.pid}"
 
 
 def provenance(process: ProcessSummary, evidence: Evidence) -> tuple[str, ...]:
@@ -47,7 +39,7 @@ def connections(process: ProcessSummary) -> str:
     if peers is None:
         return NA
     ends = (f"from {clipped(peer.address)}" if peer.inbound else endpoint(peer.address, peer.port) for peer in peers)
-    return listed(ends) or "none"
+    return listed_once(ends) or "none"
 
 
 def sighted(sightings: Sightings | None, own: SeenProgram | None = None) -> tuple[str, ...]:
@@ -58,11 +50,11 @@ def sighted(sightings: Sightings | None, own: SeenProgram | None = None) -> tupl
         facts.append(f"Tetragon saw {parent} start it at {started}")
     if sightings and (others := [program for program in reversed(sightings.programs) if program is not own]):
         commands = (clipped(f"{program.binary} {program.arguments}".strip()) for program in others)
-        facts.append(f"Tetragon saw the pod run {listed(commands)}")
+        facts.append(f"Tetragon saw the pod run {listed_once(commands)}")
     flows = sightings.flows if sightings else ()
-    for tool in sorted({flow.tool for flow in flows})[:_MAX_LISTED]:
+    for tool in sorted({flow.tool for flow in flows})[:_MAX_TOOLS]:
         peers = (_peer(flow) for flow in reversed(flows) if flow.tool == tool)
-        facts.append(f"{clipped(tool)} saw the pod call {listed(peers)}")
+        facts.append(f"{clipped(tool)} saw the pod call {listed_once(peers)}")
     return ("; ".join(facts),) if facts else ()
 
 
@@ -72,14 +64,12 @@ def endpoint(host: str, port: int | None) -> str:
     return f"[{clipped(host)}]:{port}" if ":" in host else f"{clipped(host)}:{port}"
 
 
-def listed(items: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(items))
-    more = len(distinct) - _MAX_LISTED
-    return ", ".join(distinct[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+def kernel_labels(kernels: Iterable[KernelSummary]) -> str:
+    return listed_once(clipped(kernel_label(kernel.name, kernel.named)) for kernel in kernels)
 
 
-def clipped(text: str) -> str:
-    return text if len(text) <= _MAX_TEXT else text[: _MAX_TEXT - 1] + "…"
+def listed_once(items: Iterable[str]) -> str:
+    return listed(list(dict.fromkeys(items)))
 
 
 def _peer(flow: SeenFlow) -> str:

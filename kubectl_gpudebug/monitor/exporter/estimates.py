@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.error_codes import classify_code
-from kubectl_gpudebug.analysis.fold import watched_part_ns
-from kubectl_gpudebug.analysis.gpus import Mean, plausible
+from kubectl_gpudebug.analysis.readings import Mean, plausible
 from kubectl_gpudebug.analysis.tally import api_at
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.exporter.samples import Sample, known
@@ -92,7 +91,7 @@ class Estimates:
             self._born_s = now_s if self._born_s is None else self._born_s
         traced_ns = sum(max(0, totals.traced_ns) for totals in processes)
         present_ns = sum(max(0, totals.traced_ns, totals.present_ns) for totals in processes)
-        self._recent.append(_Step(watched_part_ns(interval), traced_ns, present_ns, interval.overhead_pct, amounts))
+        self._recent.append(_Step(interval.watched_ns, traced_ns, present_ns, interval.overhead_pct, amounts))
         while sum(step.length_ns for step in self._recent) - self._recent[0].length_ns >= metrics.RECENT_S * 1e9:
             self._recent.popleft()
 

@@ -4,7 +4,8 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
-from kubectl_gpudebug.analysis.gpus import MAX_GPUS, plausible
+from kubectl_gpudebug.analysis.gpus import MAX_GPUS
+from kubectl_gpudebug.analysis.readings import plausible
 from kubectl_gpudebug.analysis.summary import GpuSummary
 from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
 from kubectl_gpudebug.monitor import metrics
