@@ -64,14 +64,71 @@ class Answer(msgspec.Struct, Generic[T], frozen=True):
     warnings: tuple[str, ...]
 
 
+class Server:
+    """The way to a context's API server, and the credentials that all who use it share."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._address = split_url(context.cluster.server, "https")
+        self.netloc = self._address.netloc
+        self._credentials = load_credentials(context)
+        self._renewal = threading.Lock()
+
+    def authenticated(self, attempt: Callable[[Credentials], T]) -> T:
+        """Tries once more, with renewed credentials, after a 401."""
+        used = self._credentials
+        try:
+            return attempt(used)
+        except ApiError as error:
+            if error.status != 401:
+                raise
+        with self._renewal:
+            if self._credentials is used:
+                self._credentials = load_credentials(self._context, renewing=True)
+        return attempt(self._credentials)
+
+    def dial(self, credentials: Credentials, timeout_s: float) -> socket.socket:
+        connected = dial(self._context.cluster, credentials.tls)
+        connected.settimeout(timeout_s)
+        return connected
+
+    def url(self, path: str, query: Query) -> str:
+        return f"{self._address.path.rstrip('/')}{path}?{urlencode(query, doseq=True)}".rstrip("?")
+
+    def headers(self, credentials: Credentials) -> list[tuple[str, str]]:
+        user = self._context.user
+        headers = [
+            ("User-Agent", f"{_CLIENT}/{__version__}"),
+            ("Accept", "application/json, */*"),
+            ("Authorization", credentials.authorization),
+            ("Impersonate-User", user.as_user),
+            *(("Impersonate-Group", group) for group in user.as_groups),
+        ]
+        return [(name, value) for name, value in headers if value]
+
+    @contextlib.contextmanager
+    def explaining_faults(self) -> Iterator[None]:
+        server = f'{self._context.cluster.server} (context "{self._context.name}")'
+        try:
+            yield
+        except ssl.SSLCertVerificationError as error:
+            raise GpuDebugError(
+                f"the certificate of {server} is not trusted: {error.verify_message}",
+                "If the cluster was rebuilt, fetch its kubeconfig again.",
+            ) from error
+        except (OSError, http.client.HTTPException, websocket.WebSocketException) as error:
+            why = getattr(error, "strerror", None) or error
+            raise GpuDebugError(f"cannot reach the API server {server}: {why}", _CHECK_ACCESS) from error
+        except msgspec.DecodeError as error:
+            raise GpuDebugError(f"{server} does not answer as Kubernetes does: {error}", _CHECK_ACCESS) from error
+
+
 class Api:
     """Safe in any number of threads: each request has a connection of its own."""
 
-    def __init__(self, context: Context, credentials: Credentials | None = None) -> None:
+    def __init__(self, context: Context) -> None:
         self.context = context
-        self._server = split_url(context.cluster.server, "https")
-        self.credentials = credentials or load_credentials(context)
-        self._renewal = threading.Lock()
+        self.server = Server(context)
 
     def get(self, path: str, kind: type[T], query: Query | None = None) -> T:
         with self._request("GET", path, query or {}, _READ_TIMEOUT_S) as response:
@@ -122,10 +179,10 @@ class Api:
             stream = websocket.WebSocket()
             try:
                 stream.connect(  # type: ignore[no-untyped-call]
-                    f"ws://{self._server.netloc}{self._url(path, query)}",  # the socket brings the TLS
-                    socket=self._dial(credentials, _ADMISSION_TIMEOUT_S),
-                    host=self._server.netloc,
-                    header=[f"{name}: {value}" for name, value in self._headers(credentials)],
+                    f"ws://{self.server.netloc}{self.server.url(path, query)}",  # the socket brings the TLS
+                    socket=self.server.dial(credentials, _ADMISSION_TIMEOUT_S),
+                    host=self.server.netloc,
+                    header=[f"{name}: {value}" for name, value in self.server.headers(credentials)],
                     subprotocols=subprotocols,
                     suppress_origin=True,
                     redirect_limit=0,
@@ -134,8 +191,8 @@ class Api:
                 raise ApiError(error.status_code, error.resp_body or b"") from error
             return stream
 
-        with self._explaining_faults():
-            return self._authenticated(upgrade)
+        with self.server.explaining_faults():
+            return self.server.authenticated(upgrade)
 
     def _write(
         self, method: str, path: str, body: _Body, kind: type[T], dry_run: bool, query: Query | None = None
@@ -151,11 +208,11 @@ class Api:
         self, method: str, path: str, query: Query, timeout_s: float, body: _Body | None = None
     ) -> Iterator[http.client.HTTPResponse]:
         def send(credentials: Credentials) -> http.client.HTTPResponse:
-            connection = http.client.HTTPConnection(self._server.netloc)
+            connection = http.client.HTTPConnection(self.server.netloc)
             cleanup.callback(connection.close)
-            connection.sock = self._dial(credentials, timeout_s)
-            connection.putrequest(method, self._url(path, query))
-            for name, value in self._headers(credentials):
+            connection.sock = self.server.dial(credentials, timeout_s)
+            connection.putrequest(method, self.server.url(path, query))
+            for name, value in self.server.headers(credentials):
                 connection.putheader(name, value)
             payload = None
             if body:
@@ -168,52 +225,5 @@ class Api:
                 raise ApiError(response.status, response.read())
             return response
 
-        with self._explaining_faults(), contextlib.ExitStack() as cleanup:
-            yield self._authenticated(send)
-
-    def _authenticated(self, attempt: Callable[[Credentials], T]) -> T:
-        used = self.credentials
-        try:
-            return attempt(used)
-        except ApiError as error:
-            if error.status != 401:
-                raise
-        with self._renewal:
-            if self.credentials is used:
-                self.credentials = load_credentials(self.context, renewing=True)
-        return attempt(self.credentials)
-
-    def _dial(self, credentials: Credentials, timeout_s: float) -> socket.socket:
-        connected = dial(self.context.cluster, credentials.tls)
-        connected.settimeout(timeout_s)
-        return connected
-
-    def _url(self, path: str, query: Query) -> str:
-        return f"{self._server.path.rstrip('/')}{path}?{urlencode(query, doseq=True)}".rstrip("?")
-
-    def _headers(self, credentials: Credentials) -> list[tuple[str, str]]:
-        user = self.context.user
-        headers = [
-            ("User-Agent", f"{_CLIENT}/{__version__}"),
-            ("Accept", "application/json, */*"),
-            ("Authorization", credentials.authorization),
-            ("Impersonate-User", user.as_user),
-            *(("Impersonate-Group", group) for group in user.as_groups),
-        ]
-        return [(name, value) for name, value in headers if value]
-
-    @contextlib.contextmanager
-    def _explaining_faults(self) -> Iterator[None]:
-        server = f'{self.context.cluster.server} (context "{self.context.name}")'
-        try:
-            yield
-        except ssl.SSLCertVerificationError as error:
-            raise GpuDebugError(
-                f"the certificate of {server} is not trusted: {error.verify_message}",
-                "If the cluster was rebuilt, fetch its kubeconfig again.",
-            ) from error
-        except (OSError, http.client.HTTPException, websocket.WebSocketException) as error:
-            why = getattr(error, "strerror", None) or error
-            raise GpuDebugError(f"cannot reach the API server {server}: {why}", _CHECK_ACCESS) from error
-        except msgspec.DecodeError as error:
-            raise GpuDebugError(f"{server} does not answer as Kubernetes does: {error}", _CHECK_ACCESS) from error
+        with self.server.explaining_faults(), contextlib.ExitStack() as cleanup:
+            yield self.server.authenticated(send)

@@ -1,6 +1,7 @@
 """Which of a pod's containers to trace."""
 
 import re
+from collections.abc import Mapping
 
 from kubectl_gpudebug.cluster.objects import Container, Pod
 from kubectl_gpudebug.errors import GpuDebugError
@@ -20,7 +21,7 @@ def long_running_containers(pod: Pod) -> list[Container]:
 def gpu_containers(pod: Pod) -> list[Container]:
     """Those with a GPU resource, or else those with a DRA claim, which may be for any kind of device."""
     containers = long_running_containers(pod)
-    return [each for each in containers if _has_gpu_resource(each)] or [
+    return [each for each in containers if gpu_resources(each.resources.limits)] or [
         each for each in containers if each.resources.claims
     ]
 
@@ -46,5 +47,6 @@ def is_gpu_resource(name: str) -> bool:
     return _GPU_RESOURCE.fullmatch(name) is not None
 
 
-def _has_gpu_resource(container: Container) -> bool:
-    return any(is_gpu_resource(name) and amount != "0" for name, amount in container.resources.limits.items())
+def gpu_resources(amounts: Mapping[str, str]) -> list[str]:
+    """Of a container's limits or a node's capacity."""
+    return [name for name, amount in amounts.items() if amount != "0" and is_gpu_resource(name)]

@@ -11,6 +11,7 @@ from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import long_running_containers
 from kubectl_gpudebug.cluster.log_errors import MAX_TEXT, find_errors
 from kubectl_gpudebug.cluster.objects import Object, Pod, collection_path
+from kubectl_gpudebug.cluster.rights import LIST_EVENTS, READ_LOG, Right
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.pod import EARLIER_XIDS, LogError, PodEvent, PodHistory, Termination
 
@@ -53,7 +54,7 @@ def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
     ran = {False: status.state.running or status.state.terminated, True: status.last_state.terminated}
     notes = [EARLIER_XIDS]
 
-    def result(reading: Future[list[T]], what: str, right: str) -> list[T]:
+    def result(reading: Future[list[T]], what: str, right: Right) -> list[T]:
         try:
             return reading.result()
         except GpuDebugError as error:
@@ -67,8 +68,8 @@ def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
         logs = [pool.submit(_read_log, api, pod, container, old, notes.append) for old in (True, False) if ran[old]]
         return replace(
             _from_status(pod, container),
-            events=tuple(result(events, "events", "list events")),
-            log_errors=tuple(error for log in logs for error in result(log, "log", "get pods/log")),
+            events=tuple(result(events, "events", LIST_EVENTS)),
+            log_errors=tuple(error for log in logs for error in result(log, "log", READ_LOG)),
             notes=tuple(dict.fromkeys(notes)),
         )
 
@@ -76,7 +77,7 @@ def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
 def _from_status(pod: Pod, container: str) -> PodHistory:
     status = pod.status_of(container)
     now = status.state
-    ended = now.terminated or status.last_state.terminated
+    ended = status.last_end
     limits = next((each.resources.limits for each in long_running_containers(pod) if each.name == container), {})
     reason, message = _why_not_running(pod, container)
     return PodHistory(

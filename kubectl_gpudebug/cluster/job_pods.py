@@ -8,7 +8,7 @@ from kubectl_gpudebug.analysis.job.roster import Member, PodState, Roster
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import gpu_containers
 from kubectl_gpudebug.cluster.objects import Object, Pod, PodList, pods_path
-from kubectl_gpudebug.cluster.targets import KINDS, Reference, find_pods
+from kubectl_gpudebug.cluster.targets import KINDS, Reference, find_pods, invalid_selector
 from kubectl_gpudebug.errors import GpuDebugError
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -85,7 +85,7 @@ def _state(pod: Pod) -> tuple[PodState, str]:
         if status.state.running:
             continue
         reason = status.state.waiting.reason if status.state.waiting else ""
-        if ended := status.state.terminated or status.last_state.terminated:
+        if ended := status.last_end:
             how = f"exited with code {ended.exit_code} ({ended.reason})"
             if ended.exit_code == 0 and not reason and pod.status.phase != "Failed":
                 return "finished", how
@@ -102,7 +102,7 @@ def _select(api: Api, selector: str) -> Sequence[Pod]:
     except ApiError as error:
         if error.status != 400:
             raise
-        raise GpuDebugError(f"the selector is not valid: {error.message}", "Write it as in: -l app=trainer") from error
+        raise invalid_selector(error) from error
     if not pods:
         raise GpuDebugError(
             f'no pod in namespace "{namespace}" matches {selector}',

@@ -6,7 +6,7 @@ import msgspec
 
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.containers import gpu_containers, long_running_containers
-from kubectl_gpudebug.cluster.objects import Metadata, Object, Pod, PodSpec
+from kubectl_gpudebug.cluster.objects import Metadata, Object, Pod, WithTemplate
 from kubectl_gpudebug.cluster.targets import KINDS, POD, Kind, find_pods, parse_reference
 
 T = TypeVar("T")
@@ -22,17 +22,9 @@ class _Namespace(Object, frozen=True):
     metadata: Metadata
 
 
-class _Template(Object, frozen=True):
-    spec: PodSpec
-
-
-class _WorkloadSpec(Object, frozen=True):
-    template: _Template
-
-
 class _Workload(Object, frozen=True):
     metadata: Metadata
-    spec: _WorkloadSpec
+    spec: WithTemplate
 
 
 def namespaces(api: Api) -> list[str]:

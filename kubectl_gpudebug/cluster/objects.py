@@ -81,6 +81,16 @@ class PodSpec(Object, frozen=True):
     os: Named | None = None
 
 
+class PodTemplate(Object, frozen=True):
+    spec: PodSpec
+
+
+class WithTemplate(Object, frozen=True):
+    """The spec of any workload."""
+
+    template: PodTemplate
+
+
 class StateDetail(Object, frozen=True):
     reason: str = ""
     message: str = ""
@@ -101,6 +111,10 @@ class ContainerStatus(Object, frozen=True):
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
     restart_count: int = 0
+
+    @property
+    def last_end(self) -> StateDetail | None:
+        return self.state.terminated or self.last_state.terminated
 
 
 class Condition(Object, frozen=True):
@@ -146,6 +160,10 @@ class Pod(Object, frozen=True):
 
 class PodList(Object, frozen=True):
     items: tuple[Pod, ...]
+
+
+def is_ready(conditions: tuple[Condition, ...]) -> bool:
+    return any(each.type == "Ready" and each.status == "True" for each in conditions)
 
 
 def collection_path(group: str, namespace: str, resource: str) -> str:

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, find_reusable, inject, new_debug_container
+from kubectl_gpudebug.cluster.denials import explain_denial
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Container, Pod
 from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running
-from kubectl_gpudebug.cluster.preflight import Plan, explain_denial, preflight
+from kubectl_gpudebug.cluster.preflight import Plan, preflight
 from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

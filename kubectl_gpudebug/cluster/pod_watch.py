@@ -6,7 +6,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from kubectl_gpudebug.cluster.api import Api, ApiError
+from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.lookup import get_if_there
 from kubectl_gpudebug.cluster.objects import Pod, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.session.client import REBUILD
@@ -50,14 +51,10 @@ def follow(api: Api, pod: Pod, limit_s: float) -> Iterator[Pod | None]:
 
 
 def _states(api: Api, pod: Pod, duration_s: int) -> Iterator[Pod | None]:
-    try:
-        now = api.get(pod.path, Pod)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        yield None
-        return
+    now = get_if_there(api, pod.path, Pod)
     yield now
+    if now is None:
+        return
     query = {"fieldSelector": f"metadata.name={pod.name}", "resourceVersion": now.metadata.resource_version}
     with contextlib.suppress(GpuDebugError):  # without the right to watch, or if the watch breaks, `follow` polls
         yield from api.watch(pods_path(pod.metadata.namespace), Pod, query, duration_s)
@@ -129,7 +126,7 @@ def await_exit(api: Api, pod: Pod, container: str, limit_s: float) -> str | None
                 return f'pod "{pod.name}" was deleted'
             status = current.status_of(container)
             if status.container_id != container_id or not status.state.running:
-                ended = status.state.terminated or status.last_state.terminated
+                ended = status.last_end
                 how = f" with code {ended.exit_code} ({ended.reason})" if ended else ""
                 return f'container "{container}" exited{how}'
     return None

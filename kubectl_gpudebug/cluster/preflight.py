@@ -17,11 +17,10 @@ from kubectl_gpudebug.cluster.debug_container import (
     is_privileged_root,
     new_debug_container,
 )
+from kubectl_gpudebug.cluster.denials import explain_denial, is_policy_denial
 from kubectl_gpudebug.cluster.exec_stream import open_exec
-from kubectl_gpudebug.cluster.image_name import parse_image
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.objects import Container, EphemeralContainer, Metadata, Object, Pod
-from kubectl_gpudebug.cluster.rights import WAYS, role_commands
 from kubectl_gpudebug.errors import GpuDebugError
 
 # The agent and its least reserve for the workload. The agent itself judges larger limits, by what is in use.
@@ -52,11 +51,6 @@ class RuntimeClass(Object, frozen=True):
 
 def is_gvisor(runtime_class: str, handler: str) -> bool:
     return re.search("gvisor|runsc", f"{runtime_class} {handler}") is not None
-
-
-def check_image(_: Api, plan: Plan) -> Sequence[str]:
-    parse_image(plan.debugger.image)
-    return ()
 
 
 def check_running(_: Api, plan: Plan) -> Sequence[str]:
@@ -152,13 +146,12 @@ def check_exec(api: Api, plan: Plan) -> Sequence[str]:
     try:
         open_exec(api, plan.pod, absent, AGENT_COMMAND).close()
     except ApiError as error:
-        if absent not in error.message or _is_policy_denial(error):
+        if absent not in error.message or is_policy_denial(error):
             raise explain_denial(error, plan.pod) from error
     return ()
 
 
 CHECKS: tuple[Callable[[Api, Plan], Sequence[str]], ...] = (
-    check_image,
     check_kind_of_pod,
     check_runtime,
     check_running,
@@ -172,39 +165,3 @@ def preflight(api: Api, plan: Plan) -> list[str]:
     """Runs the checks at once. Raises the first refusal in their order, or returns all their warnings."""
     with ThreadPoolExecutor(len(CHECKS)) as pool:
         return [warning for warnings in pool.map(lambda check: check(api, plan), CHECKS) for warning in warnings]
-
-
-def explain_denial(error: ApiError, pod: Pod) -> GpuDebugError:
-    namespace = pod.metadata.namespace
-    if refusal := explain_pod_security(error, namespace, "Ask a cluster administrator for an exemption."):
-        return refusal
-    if _is_policy_denial(error):
-        return GpuDebugError(
-            f"a cluster policy refuses the debug container: {error.message}",
-            "Ask the policy's owner to allow privileged ephemeral containers named gpu-debug-*, and exec into them.",
-            reason="admission",
-        )
-    if right := re.search(r'User "(.*)" cannot (\w+) resource "(pods/\w+)"', error.message):
-        user, verb, resource = right.groups()
-        needed = [each for each in WAYS["attach"] if each.resource == resource]
-        return GpuDebugError(
-            f'user "{user}" may not {verb} {resource} in namespace "{namespace}"',
-            f"Ask a cluster administrator to bind you to this role:\n{role_commands('gpu-debug', needed, namespace)}",
-            reason="rights",
-        )
-    return error
-
-
-def explain_pod_security(error: ApiError, namespace: str, next_step: str) -> GpuDebugError | None:
-    if level := re.search(r'violates PodSecurity "(\w+)', error.message):
-        return forbidden_by_level(namespace, level[1], next_step)
-    return None
-
-
-def forbidden_by_level(namespace: str, level: str, next_step: str) -> GpuDebugError:
-    cause = f'namespace "{namespace}" enforces Pod Security "{level}", which forbids privileged containers'
-    return GpuDebugError(cause, next_step, reason="admission")
-
-
-def _is_policy_denial(error: ApiError) -> bool:
-    return re.search("admission webhook|AdmissionPolicy", error.message) is not None

@@ -1,7 +1,7 @@
 """The rights that each way of using the plugin needs. Roles, `doctor` and the hints of refusals all follow from it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubectl_gpudebug.cluster.targets import KINDS
@@ -32,13 +32,19 @@ class Right:
         return self.resource.partition(".")[0]
 
 
+LIST_EVENTS = Right("list", "events", serves="the pod's warning events")
+READ_LOG = Right("get", "pods/log", serves="errors in the pod's log")
+FIND_SOURCES = Right("list", "pods", "sources")
+READ_SOURCES = Right("get", "pods/proxy", "sources", "GPU figures")
+
+
 def _exec(place: Place) -> tuple[Right, ...]:
     """A websocket is opened by a GET."""
     return Right("get", "pods/exec", place), Right("create", "pods/exec", place, since=(1, 35))
 
 
 def _sources(serves: str) -> tuple[Right, ...]:
-    return Right("list", "pods", "sources", serves), Right("get", "pods/proxy", "sources", serves)
+    return replace(FIND_SOURCES, serves=serves), replace(READ_SOURCES, serves=serves)
 
 
 def _top(place: Place) -> tuple[Right, ...]:
@@ -63,8 +69,8 @@ WAYS: dict[str, tuple[Right, ...]] = {
     "attach": _ATTACH,
     "explain": (
         *_ATTACH,
-        Right("list", "events", serves="the pod's warning events"),
-        Right("get", "pods/log", serves="errors in the pod's log"),
+        LIST_EVENTS,
+        READ_LOG,
         Right("list", "pods", serves="DCGM's counters"),
         *_sources("DCGM's counters"),
     ),
@@ -74,7 +80,7 @@ WAYS: dict[str, tuple[Right, ...]] = {
         *(Right("get", f"{kind.name}s.{kind.group}", serves=f"{kind.short_name}/NAME") for kind in KINDS[1:]),
     ),
     "top": (*_top("namespace"), Right("get", "pods", serves="top POD"), *_sources("GPU figures")),
-    "top-all": (*_top("cluster"), Right("get", "pods/proxy", "sources", "GPU figures")),
+    "top-all": (*_top("cluster"), READ_SOURCES),
     "via-node": (
         Right("get", "pods"),
         *(Right(verb, "jobs.batch", "agent") for verb in ("create", "patch", "delete")),

@@ -106,6 +106,10 @@ def find_pods(api: Api, reference: Reference) -> list[Pod]:
     return sorted(pods, key=_preference)
 
 
+def invalid_selector(error: ApiError) -> GpuDebugError:
+    return GpuDebugError(f"the selector is not valid: {error.message}", "Write it as in: -l app=trainer")
+
+
 def describe_target(pod: Pod, container: Container | None) -> Target:
     return Target(
         namespace=pod.metadata.namespace,

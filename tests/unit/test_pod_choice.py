@@ -7,6 +7,7 @@ from kubectl_gpudebug.agent.guard import budget
 from kubectl_gpudebug.cluster import preflight
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.cluster.debug_container import find_reusable, new_debug_container
+from kubectl_gpudebug.cluster.image_name import parse_image
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.targets import Selector, parse_reference
@@ -24,8 +25,8 @@ def pod(*containers, status=None, metadata=None, **spec):
     return msgspec.convert({"metadata": {"name": "p", **(metadata or {})}, "spec": spec, "status": status or {}}, Pod)
 
 
-def plan(pod, image="image", force=False):
-    return preflight.Plan(pod, pod.spec.containers[0], new_debug_container(image, "main"), force)
+def plan(pod, force=False):
+    return preflight.Plan(pod, pod.spec.containers[0], new_debug_container("image", "main"), force)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +114,13 @@ def test_force_turns_a_tiny_memory_limit_into_a_warning():
 
 @pytest.mark.parametrize("image", ["a", "localhost/gpu-debug:dev", "R.io:5000/a/b_c:V1.2", "a/b@sha256:" + "0" * 64])
 def test_valid_image_names_pass(image):
-    assert not preflight.check_image(None, plan(pod(), image))
+    assert image.startswith(parse_image(image).repository)
 
 
 @pytest.mark.parametrize("image", ["Upper", "a b", "a:", "https://r.io/a", "a//b", "a@sha256:12", "a\n"])
 def test_invalid_image_names_are_refused(image):
     with pytest.raises(GpuDebugError, match="not a valid image name"):
-        preflight.check_image(None, plan(pod(), image))
+        parse_image(image)
 
 
 @pytest.mark.parametrize(

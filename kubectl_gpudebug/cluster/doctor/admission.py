@@ -12,6 +12,7 @@ from kubectl_gpudebug.cluster.debug_container import (
     is_privileged_root,
     new_debug_container,
 )
+from kubectl_gpudebug.cluster.denials import explain_pod_security, forbidden_by_level, missing_right
 from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, bounded, from_error
 from kubectl_gpudebug.cluster.monitor.objects import Part
 from kubectl_gpudebug.cluster.objects import Pod, pods_path
@@ -52,11 +53,11 @@ def _of_namespace(setting: Setting) -> Check:
     try:
         admitted = setting.api.create(pods_path(namespace), pod, Pod, dry_run=True).body
     except ApiError as error:
-        if refusal := preflight.explain_pod_security(error, namespace, _EXEMPTION):
+        if refusal := explain_pod_security(error, namespace, _EXEMPTION):
             return from_error("admission", "fail", refusal)
         if error.status == 404:
             return Check("namespace", "fail", f'there is no namespace "{namespace}"', "Name another with -n.")
-        why = "you may not create pods" if "cannot create resource" in error.message else error.message
+        why = "you may not create pods" if missing_right(error) else error.message
         return _by_label(setting, bounded(why))
     if not any(map(is_privileged_root, admitted.spec.containers)):
         return Check("admission", "warn", "a mutating policy takes away a new pod's privileges", _NAME_A_POD)
@@ -71,7 +72,7 @@ def _by_label(setting: Setting, why: str) -> Check:
         stored = None
     level = stored.metadata.labels.get(_ENFORCE) if stored else None
     if level in ("baseline", "restricted"):
-        return from_error("admission", "fail", preflight.forbidden_by_level(setting.namespace, level, _EXEMPTION))
+        return from_error("admission", "fail", forbidden_by_level(setting.namespace, level, _EXEMPTION))
     label = "does not forbid privileged containers" if stored else "cannot be read"
     detail = f"the namespace's Pod Security label {label}, and a dry run was refused: {why}"
     return Check("admission", "unknown", detail, _NAME_A_POD)

@@ -6,31 +6,27 @@ from typing import NamedTuple, get_args
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.analysis.checklist import Check, Status
 from kubectl_gpudebug.analysis.units import counted
+from kubectl_gpudebug.cluster import nodes as plain
 from kubectl_gpudebug.cluster.doctor.setting import bounded, some
+from kubectl_gpudebug.cluster.nodes import NODES, NodeInfo
 from kubectl_gpudebug.cluster.objects import Object
-from kubectl_gpudebug.cluster.top import objects
 from kubectl_gpudebug.cluster.top.reader import Reader
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 _OLDEST, _MULTI = ("{}.{}".format(*each) for each in (kernel_support.OLDEST_KERNEL, kernel_support.UPROBE_MULTI_KERNEL))
 
 
-class NodeInfo(Object, frozen=True):
-    kernel_version: str = ""
-    architecture: str = ""
-    operating_system: str = ""
-
-
 class NodeImage(Object, frozen=True):
     names: tuple[str, ...] | None = None
 
 
-class NodeStatus(objects.NodeStatus, frozen=True):
-    node_info: NodeInfo = NodeInfo()
+class NodeStatus(plain.NodeStatus, frozen=True):
     images: tuple[NodeImage, ...] = ()
 
 
-class Node(objects.Node, frozen=True):
+class Node(plain.Node, frozen=True):
+    """With its images, which are most of a node's bytes and which no other command decodes."""
+
     status: NodeStatus = NodeStatus()
 
 
@@ -41,7 +37,7 @@ class _Meaning(NamedTuple):
 
 
 def read_nodes(reader: Reader, name: str | None) -> list[Node]:
-    return reader.items("/api/v1/nodes", Node, {"fieldSelector": f"metadata.name={name}"} if name else {})
+    return reader.items(NODES, Node, {"fieldSelector": f"metadata.name={name}"} if name else {})
 
 
 def check_platforms(nodes: Sequence[Node]) -> Iterator[Check]:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis.checklist import Check
 from kubectl_gpudebug.cluster import preflight
 from kubectl_gpudebug.cluster.doctor.setting import Setting, from_error, some, unreadable
+from kubectl_gpudebug.cluster.lookup import list_of
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
-from kubectl_gpudebug.cluster.monitor.objects import list_of
 from kubectl_gpudebug.cluster.preflight import RUNTIME_CLASSES, Plan, RuntimeClass, is_gvisor
 from kubectl_gpudebug.errors import GpuDebugError
 

@@ -1,7 +1,6 @@
 """Installing the monitor, whole or not at all."""
 
 import contextlib
-import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,9 @@ from dataclasses import dataclass
 import msgspec
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, get_if_there, group_path, not_ours
+from kubectl_gpudebug.cluster.denials import missing_right, violated_level
+from kubectl_gpudebug.cluster.lookup import get_if_there
+from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
 from kubectl_gpudebug.cluster.objects import pods_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS, manifests
@@ -129,7 +130,7 @@ def _check_pod(api: Api, settings: Settings, account: str, warn: Callable[[str],
             no_account = "error looking up service account" in error.message
             if no_account and time.monotonic() < deadline:  # a new namespace gets its account a moment later
                 time.sleep(0.2)
-            elif no_account or _lacks_right(error):
+            elif no_account or missing_right(error):
                 warn(f"could not check whether the monitor's pods would be admitted: {error.message}")
                 return
             else:
@@ -137,9 +138,9 @@ def _check_pod(api: Api, settings: Settings, account: str, warn: Callable[[str],
 
 
 def pods_refused(message: str, namespace: str) -> GpuDebugError:
-    if level := re.search(r'violates PodSecurity "(\w+)', message):
+    if level := violated_level(message):
         return GpuDebugError(
-            f'namespace "{namespace}" enforces Pod Security "{level[1]}", which forbids the monitor\'s privileged pods',
+            f'namespace "{namespace}" enforces Pod Security "{level}", which forbids the monitor\'s privileged pods',
             "Name a namespace that allows them with -n, or a new one, which is then created for the monitor.",
         )
     return GpuDebugError(
@@ -170,12 +171,8 @@ def _explaining(part: Part) -> Iterator[None]:
             raise _no_pod_monitors() from error
         if error.status not in (400, 403, 422):
             raise
-        advice = _ASK_FOR_RIGHTS if _lacks_right(error) else "Change the flags, or ask the policy's owner to allow it."
+        advice = _ASK_FOR_RIGHTS if missing_right(error) else "Change the flags, or ask the policy's owner to allow it."
         raise GpuDebugError(f"the cluster refuses {part}: {error.message}", advice) from error
-
-
-def _lacks_right(error: ApiError) -> bool:
-    return error.status == 403 and re.search(r"cannot \w+ resource", error.message) is not None
 
 
 def _no_pod_monitors() -> GpuDebugError:

@@ -1,18 +1,16 @@
 """Where the monitor's objects live in the API, and whether they are ours."""
 
-from collections.abc import Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api, ApiError, Query
+from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.lookup import get_if_there
 from kubectl_gpudebug.cluster.objects import Object, Owner, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS
 from kubectl_gpudebug.monitor.manifest.settings import MANAGER, MANAGER_LABEL, NAME
-
-T = TypeVar("T")
 
 
 class Labelled(Object, frozen=True):
@@ -55,15 +53,6 @@ class Part(NamedTuple):
         return get_if_there(api, self.path, Stored)
 
 
-class _Continuation(Object, frozen=True):
-    token: str = msgspec.field(default="", name="continue")
-
-
-class _Page(Object, frozen=True):
-    items: tuple[msgspec.Raw, ...] | None = None
-    metadata: _Continuation = _Continuation()
-
-
 def group_path(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
 
@@ -71,25 +60,6 @@ def group_path(api_version: str) -> str:
 def path_of_all(kind: str, namespace: str | None) -> str:
     group, resource = group_path(API_VERSIONS[kind]), f"{kind.lower()}s"
     return collection_path(group, namespace, resource) if namespace else f"{group}/{resource}"
-
-
-def get_if_there(api: Api, path: str, kind: type[T], query: Query | None = None) -> T | None:
-    try:
-        return api.get(path, kind, query)
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return None
-
-
-def list_of(api: Api, path: str, kind: type[T], **selectors: str) -> Iterator[T]:
-    """Nothing, if the cluster has no such resource."""
-    query = {**selectors, "limit": "500"}
-    while page := get_if_there(api, path, _Page, query):
-        yield from (msgspec.json.decode(item, type=kind) for item in page.items or ())
-        if not page.metadata.token:
-            return
-        query["continue"] = page.metadata.token
 
 
 def not_ours(part: Part, next_step: str) -> GpuDebugError:

@@ -3,8 +3,9 @@
 import msgspec
 
 from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.monitor.objects import Stored, list_of
-from kubectl_gpudebug.cluster.objects import Object, Pod, pods_path
+from kubectl_gpudebug.cluster.lookup import list_of
+from kubectl_gpudebug.cluster.monitor.objects import Stored
+from kubectl_gpudebug.cluster.objects import Object, Pod, is_ready, pods_path
 from kubectl_gpudebug.monitor.installed import MonitorPod, Problem
 from kubectl_gpudebug.monitor.manifest.pod import CONTAINER
 from kubectl_gpudebug.monitor.manifest.settings import SELECTOR
@@ -74,7 +75,7 @@ def read_pods(api: Api, namespace: str, template_generation: str | None) -> list
 
 def _describe(pod: Pod, placed: _Placed, template_generation: str | None) -> MonitorPod:
     node = pod.spec.node_name or placed.meant_node
-    ready = any(each.type == "Ready" and each.status == "True" for each in pod.status.conditions)
+    ready = is_ready(pod.status.conditions)
     state, problem = _state(pod, node, ready)
     if pod.metadata.deletion_timestamp:
         state, problem = "Terminating", None
@@ -95,7 +96,7 @@ def _state(pod: Pod, node: str | None, ready: bool) -> tuple[str, Problem | None
     if waiting and waiting.reason in _ADVICE:
         cause = f"{subject} cannot start ({waiting.reason}): {waiting.message}"
         return waiting.reason, Problem(cause, _ADVICE[waiting.reason])
-    if not status.state.running and (ended := status.state.terminated or status.last_state.terminated):
+    if not status.state.running and (ended := status.last_end):
         last_words = "\n".join(ended.message.strip().splitlines()[-_LOG_LINES:])
         cause = f"{subject} exited with code {ended.exit_code} ({ended.reason})" + (last_words and f":\n{last_words}")
         advice = _ADVICE.get(ended.reason, f"Read its log with: kubectl logs {pod.kubectl_name}")

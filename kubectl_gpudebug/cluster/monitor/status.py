@@ -4,14 +4,13 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
-import msgspec
-
 from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.containers import is_gpu_resource
+from kubectl_gpudebug.cluster.lookup import list_of
 from kubectl_gpudebug.cluster.monitor.install import pods_refused
-from kubectl_gpudebug.cluster.monitor.objects import Stored, list_of, path_of_all
+from kubectl_gpudebug.cluster.monitor.objects import Stored, path_of_all
 from kubectl_gpudebug.cluster.monitor.pods import OUTDATED, read_pods
-from kubectl_gpudebug.cluster.objects import Object, PodSpec, collection_path
+from kubectl_gpudebug.cluster.nodes import NODES, Node
+from kubectl_gpudebug.cluster.objects import Object, WithTemplate, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.installed import Monitor, Problem, Survey
 from kubectl_gpudebug.monitor.manifest.settings import SELECTOR
@@ -26,30 +25,14 @@ class _Counts(Object, frozen=True):
     number_ready: int = 0
 
 
-class _Template(Object, frozen=True):
-    spec: PodSpec
-
-
-class _Spec(Object, frozen=True):
-    template: _Template
-
-
 class _DaemonSet(Stored, frozen=True):
-    spec: _Spec
+    spec: WithTemplate
     status: _Counts = _Counts()
 
 
 class _Event(Object, frozen=True):
     message: str = ""
     last_timestamp: str | None = None
-
-
-class _NodeStatus(Object, frozen=True):
-    capacity: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Node(Stored, frozen=True):
-    status: _NodeStatus = _NodeStatus()
 
 
 def find_monitors(api: Api, namespace: str | None) -> list[Monitor]:
@@ -66,12 +49,8 @@ def survey(api: Api, monitors: Sequence[Monitor]) -> Survey:
     covered = {pod.node for monitor in monitors for pod in monitor.pods}
     missed = None
     with contextlib.suppress(ApiError):
-        missed = tuple(
-            node.metadata.name
-            for node in list_of(api, "/api/v1/nodes", _Node)
-            if node.metadata.name not in covered
-            and any(is_gpu_resource(name) and amount != "0" for name, amount in node.status.capacity.items())
-        )
+        with_gpus = (node.metadata.name for node in list_of(api, NODES, Node) if node.has_gpu)
+        missed = tuple(name for name in with_gpus if name not in covered)
     return Survey(tuple(monitors), missed)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, get_if_there, group_path, list_of, not_ours
+from kubectl_gpudebug.cluster.lookup import get_if_there, list_of
+from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
 from kubectl_gpudebug.cluster.objects import Object, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.settings import NAME, NAME_LABEL

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, AllocationKind
-from kubectl_gpudebug.cluster.containers import is_gpu_resource
+from kubectl_gpudebug.cluster.containers import gpu_resources, is_gpu_resource
+from kubectl_gpudebug.cluster.nodes import Node
 from kubectl_gpudebug.cluster.top.exposition import whole_number
-from kubectl_gpudebug.cluster.top.objects import Claim, Container, Node, Pod
+from kubectl_gpudebug.cluster.top.objects import Claim, Container, Pod
 
 Claims = Mapping[tuple[str, str], Claim]
 
@@ -66,8 +67,7 @@ def _containers(pod: Pod) -> tuple[Container, ...]:
 
 
 def _gpu_resources(pod: Pod) -> list[str]:
-    limits = (limit for container in _containers(pod) for limit in container.resources.limits.items())
-    return sorted({name for name, amount in limits if amount != "0" and is_gpu_resource(name)})
+    return sorted({name for container in _containers(pod) for name in gpu_resources(container.resources.limits)})
 
 
 def _effective_count(pod: Pod, resource: str) -> int | None:

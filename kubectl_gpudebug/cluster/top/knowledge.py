@@ -13,12 +13,13 @@ from kubectl_gpudebug.analysis.fleet.merge import merge
 from kubectl_gpudebug.analysis.fleet.readings import Scrape
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note, Source, SourceUse
 from kubectl_gpudebug.cluster.api import ApiError
+from kubectl_gpudebug.cluster.nodes import NODES, Node
 from kubectl_gpudebug.cluster.objects import collection_path
 from kubectl_gpudebug.cluster.top import notes
 from kubectl_gpudebug.cluster.top.allocations import Claims, claim_names
 from kubectl_gpudebug.cluster.top.exporters import Exporter, find_exporters, worth_asking
 from kubectl_gpudebug.cluster.top.inventory import inventory
-from kubectl_gpudebug.cluster.top.objects import Claim, Node
+from kubectl_gpudebug.cluster.top.objects import Claim
 from kubectl_gpudebug.cluster.top.pods import UNFINISHED, PodList
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
@@ -78,7 +79,7 @@ class Knowledge:
         few = not self._scope.whole_cluster and len(names) <= _FEW_NODES
         queries = [{"fieldSelector": f"metadata.name={name}"} for name in names] if few else [{}]
         with self.surviving("nodes"):
-            found = [node for query in queries for node in self._reader.items("/api/v1/nodes", Node, query)]
+            found = [node for query in queries for node in self._reader.items(NODES, Node, query)]
             self._nodes = {node.metadata.name: node for node in found}
 
     def read_exporters(self) -> None:

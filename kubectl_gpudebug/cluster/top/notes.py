@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note
 from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.api import ApiError
+from kubectl_gpudebug.cluster.rights import FIND_SOURCES, READ_SOURCES
 from kubectl_gpudebug.cluster.top.exporters import Exporter
 from kubectl_gpudebug.cluster.top.scraping import Failure
 from kubectl_gpudebug.errors import GpuDebugError
@@ -16,7 +17,7 @@ _GET_FIGURES = (
     "To name a dcgm-exporter: --dcgm URL"
 )
 _NEXT_STEPS = {
-    "proxy-forbidden": 'Ask for the right to get pods/proxy in namespace "{namespace}", or use --dcgm URL.',
+    "proxy-forbidden": f'Ask for the right to {READ_SOURCES} in namespace "{{namespace}}", or use --dcgm URL.',
     "node-not-ready": "See why with: kubectl describe node {node}",
     "not-running": "See why with: kubectl describe pod {name} -n {namespace}",
     "unreachable": "Check that a network policy or firewall lets the API server reach it: kubectl get --raw {path}",
@@ -68,7 +69,8 @@ def about_gaps(fleet: Fleet, asked: Set[str], answered: Set[str], searched_every
             yield Note(
                 "exporters-forbidden",
                 "you may not list the pods of all namespaces, so only the usual ones were searched for a source",
-                "Ask for the rights to list pods and to get pods/proxy in the exporter's namespace, or use --dcgm URL.",
+                f"Ask for the rights to {FIND_SOURCES} and to {READ_SOURCES} in the exporter's namespace, "
+                "or use --dcgm URL.",
             )
     if missed := [pod for pod in bare if pod.node in answered]:
         sources = {use.source for use in fleet.sources}

@@ -1,4 +1,4 @@
-"""The few fields of pods, nodes and claims that `top` reads. A cluster has thousands of each."""
+"""The few fields of pods and claims that `top` reads. A cluster has thousands of each."""
 
 import msgspec
 
@@ -59,30 +59,6 @@ class Pod(Object, frozen=True):
     @property
     def key(self) -> tuple[str, str]:
         return self.metadata.namespace, self.metadata.name
-
-
-class NodeMetadata(Object, frozen=True):
-    name: str
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class NodeSpec(Object, frozen=True):
-    unschedulable: bool = False
-
-
-class NodeStatus(Object, frozen=True):
-    allocatable: dict[str, str] = msgspec.field(default_factory=dict)
-    conditions: tuple[Condition, ...] = ()
-
-
-class Node(Object, frozen=True):
-    metadata: NodeMetadata
-    spec: NodeSpec = NodeSpec()
-    status: NodeStatus = NodeStatus()
-
-    @property
-    def ready(self) -> bool:
-        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
 
 
 class DeviceRequest(Object, frozen=True):

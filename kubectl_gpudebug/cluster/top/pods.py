@@ -6,6 +6,7 @@ import msgspec
 
 from kubectl_gpudebug.cluster.api import ApiError
 from kubectl_gpudebug.cluster.objects import pods_path
+from kubectl_gpudebug.cluster.targets import invalid_selector
 from kubectl_gpudebug.cluster.top.allocations import may_use_gpus
 from kubectl_gpudebug.cluster.top.exporters import Exporter, decode_pod
 from kubectl_gpudebug.cluster.top.objects import Metadata, Pod
@@ -92,5 +93,5 @@ class PodList:
         if error.status == 403 and not self._scope.namespace:
             return GpuDebugError("you may not list the pods of all namespaces", "Name one with -n instead of -A.")
         if error.status == 400 and self._scope.selector:
-            return GpuDebugError(f"the selector is not valid: {error.message}", "Write it as in: -l app=trainer")
+            return invalid_selector(error)
         return GpuDebugError(error.cause, error.next_step)

@@ -59,11 +59,12 @@ def read_body(response: http.client.HTTPResponse, limit_bytes: int, deadline_s: 
     return bytes(body)
 
 
-class Reader(Api):
+class Reader:
     """Safe in any number of threads. It only ever sends GET."""
 
     def __init__(self, api: Api) -> None:
-        super().__init__(api.context, api.credentials)  # loading them again might run a plugin again
+        self.context = api.context
+        self._server = api.server
         self._idle: list[tuple[socket.socket, Credentials]] = []
         self._busy: set[socket.socket] = set()
         self._closed = False
@@ -80,7 +81,7 @@ class Reader(Api):
         """The items of each page, and the version of the list."""
         query = {**query, "limit": str(PAGE_SIZE)}
         while True:
-            with self._explaining_faults():
+            with self._server.explaining_faults():
                 body = self.fetch(path, query, _LIST_TIMEOUT_S, _LIST_LIMIT_BYTES)
                 page = msgspec.json.decode(body, type=_Page[kind])  # type: ignore[valid-type]
             yield page.items or [], page.metadata.resource_version
@@ -95,7 +96,7 @@ class Reader(Api):
         """What happens after that version, until the server ends the watch."""
         watching = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_S)}
         query = {**query, **watching, "resourceVersion": version}
-        with self._explaining_faults(), self._response(path, query, _WATCH_S + 10, "identity") as response:
+        with self._server.explaining_faults(), self._response(path, query, _WATCH_S + 10, "identity") as response:
             on_contact()
             for line in response:
                 yield msgspec.json.decode(line, type=Event)
@@ -114,15 +115,15 @@ class Reader(Api):
             kept = self._idle_socket(credentials)
             connection = http.client.HTTPConnection(self._server.netloc)
             cleanup.callback(connection.close)
-            connection.sock = kept or self._dial(credentials, timeout_s)
+            connection.sock = kept or self._server.dial(credentials, timeout_s)
             connection.sock.settimeout(timeout_s)
             self._busy.add(connection.sock)
             in_use.callback(self._busy.discard, connection.sock)
             if self._closed:
                 raise ConnectionAbortedError("the reader was closed")
             try:
-                connection.putrequest("GET", self._url(path, query), skip_accept_encoding=True)
-                for name, value in [*self._headers(credentials), ("Accept-Encoding", encoding)]:
+                connection.putrequest("GET", self._server.url(path, query), skip_accept_encoding=True)
+                for name, value in [*self._server.headers(credentials), ("Accept-Encoding", encoding)]:
                     connection.putheader(name, value)
                 connection.endheaders()
                 response = in_use.enter_context(connection.getresponse())
@@ -136,7 +137,7 @@ class Reader(Api):
 
         with contextlib.ExitStack() as cleanup:
             with contextlib.ExitStack() as in_use:
-                connection, response, used = self._authenticated(send)
+                connection, response, used = self._server.authenticated(send)
                 yield response
             if connection.sock and not self._closed:
                 self._idle.append((connection.sock, used))

@@ -1,6 +1,5 @@
 """Whether the agent's Job could run in a namespace, and be used and removed. Nothing is created."""
 
-import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,9 +7,9 @@ import msgspec
 
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, is_privileged_root
+from kubectl_gpudebug.cluster.denials import explain_pod_security, missing_right
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Metadata, Object, Pod, PodList, PodSpec, pod_path, pods_path
-from kubectl_gpudebug.cluster.preflight import explain_pod_security
 from kubectl_gpudebug.cluster.rights import WAYS, role_commands
 from kubectl_gpudebug.cluster.via_node.job import CONTAINER, NO_DEADLINE, AgentJob
 from kubectl_gpudebug.errors import GpuDebugError
@@ -52,14 +51,10 @@ def explain_job_denial(error: ApiError, job: AgentJob) -> GpuDebugError:
         return error
     if refusal := explain_pod_security(error, job.namespace, _ANOTHER):
         return refusal
-    if right := re.search(r'User "(.*)" cannot (\w+) resource "([\w/]+)"', error.message):
+    if right := missing_right(error):
         needed = [each for each in WAYS["via-node"] if each.place == "agent"]
         roles = role_commands("gpu-debug-via-node", needed, job.namespace)
-        return GpuDebugError(
-            f'user "{right[1]}" may not {right[2]} {right[3]} in namespace "{job.namespace}"',
-            f"Ask a cluster administrator to bind you to these roles:\n{roles}",
-            reason="rights",
-        )
+        return right.refusal(job.namespace, f"Ask a cluster administrator to bind you to these roles:\n{roles}")
     if error.status == 404:
         return _refusal(f'there is no namespace "{job.namespace}"')
     return _refusal(f'namespace "{job.namespace}" refuses the agent\'s pod: {error.message}')

@@ -26,7 +26,7 @@ from kubectl_gpudebug.session.client import Session
 
 _POD_WITHIN_S = 60.0
 _POLL_S = 0.2
-_TARGET_CHECKS = (preflight.check_image, preflight.check_workload, preflight.check_runtime, preflight.check_running)
+_TARGET_CHECKS = (preflight.check_workload, preflight.check_runtime, preflight.check_running)
 _PULL_ADVICE = "Check the name, and that the node can pull it. Name a secret for its registry with --agent-pull-secret."
 
 
