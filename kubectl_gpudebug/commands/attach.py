@@ -3,7 +3,7 @@
 import typer
 
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
+from kubectl_gpudebug.commands.option_groups import Access, Files, Probes, Route, with_groups
 
 
 @with_groups
@@ -16,12 +16,7 @@ def attach(
     output: options.Output = options.OutputFormat.text,
     dry_run: options.DryRun = False,
     fail_on: options.FailOn = None,
-    record: options.Record = None,
-    overwrite: options.Overwrite = False,
-    baseline: options.Baseline = None,
-    save_baseline: options.SaveBaseline = None,
-    tetragon: options.Tetragon = None,
-    hubble: options.Hubble = None,
+    files: Files,
     pid: options.Pid = None,
     route: Route,
     probes: Probes,
@@ -43,9 +38,8 @@ def attach(
     from kubectl_gpudebug.commands.display import is_full_screen, load_view
     from kubectl_gpudebug.commands.dry_run import print_dry_run
     from kubectl_gpudebug.commands.files.recording import recording_to
-    from kubectl_gpudebug.commands.files.security import SecurityFiles
     from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets, report_end
-    from kubectl_gpudebug.commands.progress import say
+    from kubectl_gpudebug.commands.progress import say_tracing
     from kubectl_gpudebug.commands.tracing import choose_subject, open_trace
 
     cluster = access.cluster()
@@ -55,13 +49,13 @@ def attach(
         print_dry_run(subject, request, output)
         return
 
-    security = SecurityFiles(baseline, save_baseline, tetragon, hubble, overwrite=overwrite)
+    security = files.security()
     with (
-        recording_to(record, overwrite=overwrite) as recorded,
+        recording_to(files.record, overwrite=files.overwrite) as recorded,
         open_trace(subject, request, meanwhile=lambda: load_view(output)) as trace,
     ):
         if not is_full_screen(output):
-            say(f"Tracing {trace.subject} " + (f"for {duration_s:g} s" if duration_s else "until Ctrl-C"))
+            say_tracing(trace.subject, duration_s)
         summary = load_view(output)(recorded(security.added_to(trace.source)))
     security.save(summary)
     report_end(summary.end, trace.remains, from_node=route.from_node, advise=trace.advise)

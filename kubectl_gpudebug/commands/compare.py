@@ -1,6 +1,5 @@
 """`compare`: why one pod or recording is behind another."""
 
-from enum import StrEnum, auto
 from typing import Annotated
 
 import typer
@@ -9,15 +8,9 @@ from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.explain.verb import DEFAULT_DURATION_S
 from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
-
-class Format(StrEnum):
-    text = auto()
-    json = auto()
-
-
 First = Annotated[str, typer.Argument(metavar="A", show_default=False, help="A pod, TYPE/NAME or a recording.")]
 Second = Annotated[str, typer.Argument(metavar="B", show_default=False, help="Another. The order does not matter.")]
-Output = Annotated[Format, typer.Option("--output", "-o", help="json includes both summaries.")]
+Output = Annotated[options.TextOrJson, typer.Option("--output", "-o", help="json includes both summaries.")]
 
 
 @with_groups
@@ -28,7 +21,7 @@ def compare(
     container: options.Container = None,
     image: options.Image = None,
     duration_s: options.Duration = None,
-    output: Output = Format.text,
+    output: Output = options.TextOrJson.text,
     route: Route,
     probes: Probes,
     access: Access,
@@ -71,7 +64,7 @@ def compare(
     request = probes.request(duration_s or DEFAULT_DURATION_S)
     first, second = summarize_together(subjects, request)
     comparison = compare_summaries(a, first.summary, b, second.summary)
-    if output is Format.json:
+    if output is options.TextOrJson.json:
         print_json(comparison, sys.stdout)
     else:
         print_comparison(comparison)

@@ -15,9 +15,8 @@ from kubectl_gpudebug.commands import options
 
 if TYPE_CHECKING:
     from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+    from kubectl_gpudebug.commands.files.security import SecurityFiles
     from kubectl_gpudebug.records.control import TraceRequest
-
-_NAMESPACE = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 
 
 def with_groups(verb: Callable[..., None]) -> Callable[..., None]:
@@ -61,7 +60,7 @@ PullSecrets = Annotated[
 
 
 def checked_namespace(name: str | None, flag: str) -> str | None:
-    if name is not None and not re.fullmatch(_NAMESPACE, name):
+    if name is not None and not re.fullmatch(options.DNS_LABEL, name):
         raise typer.BadParameter(f"{name!r} is not a valid name", param_hint=flag)
     return name
 
@@ -107,6 +106,21 @@ class Probes:
             max_overhead_pct=self.max_overhead_pct,
             stacks=self.stacks,
         )
+
+
+@dataclass(frozen=True)
+class Files:
+    record: options.Record = None
+    overwrite: options.Overwrite = False
+    baseline: options.Baseline = None
+    save_baseline: options.SaveBaseline = None
+    tetragon: options.Tetragon = None
+    hubble: options.Hubble = None
+
+    def security(self) -> "SecurityFiles":
+        from kubectl_gpudebug.commands.files.security import SecurityFiles
+
+        return SecurityFiles(self.baseline, self.save_baseline, self.tetragon, self.hubble, overwrite=self.overwrite)
 
 
 @dataclass(frozen=True)

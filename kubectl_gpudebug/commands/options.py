@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"  # such as a namespace's name
+
 _UNITS_S = {"h": 3600.0, "ms": 0.001, "m": 60.0, "s": 1.0}
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _TERM = re.compile(f"{_NUMBER}({'|'.join(_UNITS_S)})")
@@ -37,6 +39,11 @@ class OutputFormat(StrEnum):
     text = auto()
     json = auto()
     ndjson = auto()
+
+
+class TextOrJson(StrEnum):
+    text = auto()
+    json = auto()
 
 
 class AttachMethod(StrEnum):

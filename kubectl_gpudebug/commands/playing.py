@@ -4,7 +4,7 @@ import math
 
 from kubectl_gpudebug.commands.display import is_full_screen, load_view
 from kubectl_gpudebug.commands.options import OutputFormat
-from kubectl_gpudebug.commands.tracing import stopping_on_signals
+from kubectl_gpudebug.commands.signals import stopping_on_signals
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.session.playback import Playback
 

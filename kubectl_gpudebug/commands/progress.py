@@ -20,6 +20,11 @@ def say(text: str) -> None:
     _write("".join(f"{printable(line)}\n" for line in text.rstrip("\n").split("\n")))
 
 
+def say_tracing(subject: str, duration_s: float | None) -> None:
+    """Scripts wait for this line to know that the probes are live."""
+    say(f"Tracing {subject} " + (f"for {duration_s:g} s" if duration_s else "until Ctrl-C"))
+
+
 def confirm(question: str) -> bool:
     _write(f"{printable(question)} [y/N] ")
     try:

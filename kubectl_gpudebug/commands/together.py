@@ -15,8 +15,9 @@ from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.cluster.containers import choose_container
 from kubectl_gpudebug.commands.examination import Examination
 from kubectl_gpudebug.commands.files.recording import open_recording
-from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say
-from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod, stopping_on_signals
+from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
+from kubectl_gpudebug.commands.signals import stopping_on_signals
+from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
@@ -81,7 +82,7 @@ def run_lanes(lanes: Sequence["Lane"], duration_s: float | None, late_start_s: f
             wait(started)
         if not stopped and (live := [lane.examination.subject for lane in lanes if lane.live_at]):
             subjects = " and ".join(live) if len(lanes) <= _FEW_PODS else f"{len(live)} of {len(lanes)} pods"
-            say(f"Tracing {subjects} " + (f"for {duration_s:g} s" if duration_s else "until Ctrl-C"))
+            say_tracing(subjects, duration_s)
             ends_at = time.monotonic() + (duration_s or float("inf"))
             wait(lambda: time.monotonic() >= ends_at or all(lane.finished for lane in lanes))
         late = GpuDebugError(

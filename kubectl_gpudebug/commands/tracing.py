@@ -2,12 +2,9 @@
 
 import contextlib
 import os
-import signal
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
 
 import typer
 from msgspec.structs import replace
@@ -24,6 +21,7 @@ from kubectl_gpudebug.commands.image.advice import with_image_advice
 from kubectl_gpudebug.commands.node_offer import with_offer
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say
+from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
@@ -33,8 +31,6 @@ from kubectl_gpudebug.session.local import start_local_agent
 
 Trace = PodTrace | NodeTrace
 Advise = Callable[[GpuDebugError], GpuDebugError]
-
-_ECHO_S = 0.25  # `timeout` and `sudo` may deliver one interrupt twice
 
 
 @dataclass(frozen=True)
@@ -136,16 +132,6 @@ def in_words(trace: Trace) -> str:
 
 
 @contextlib.contextmanager
-def interrupted_by_sigterm() -> Iterator[None]:
-    """As by Ctrl-C, so that a privileged Job that is still starting is deleted at once."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-@contextlib.contextmanager
 def saying_what_remains(trace: Trace, advise: Advise = lambda refusal: refusal) -> Iterator[None]:
     """Adds to a failure whether the pod was changed."""
     try:
@@ -176,27 +162,3 @@ def open_trace(
             opened = OpenTrace(session, in_words(trace), trace.remains(), found.advise)
         cleanup.enter_context(stopping_on_signals(session.stop))
         yield opened
-
-
-@contextlib.contextmanager
-def stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
-    """A second Ctrl-C kills the client. That is safe: the agent detaches when its input ends."""
-    interrupted_at: float | None = None
-
-    def on_signal(number: int, _: FrameType | None) -> None:
-        nonlocal interrupted_at
-        stop()
-        if number != signal.SIGINT:
-            return
-        if interrupted_at is None:
-            interrupted_at = time.monotonic()
-        elif time.monotonic() - interrupted_at > _ECHO_S:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.raise_signal(signal.SIGINT)
-
-    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

@@ -96,7 +96,7 @@ def test_a_target_that_exits_is_no_failure(capsys):
 def test_the_first_ctrl_c_stops_the_trace_and_the_second_leaves():
     code = """
 import signal, time
-from kubectl_gpudebug.commands.tracing import stopping_on_signals
+from kubectl_gpudebug.commands.signals import stopping_on_signals
 with stopping_on_signals(lambda: print("stop", flush=True)):
     signal.raise_signal(signal.SIGINT)
     time.sleep(0.3)

@@ -15,15 +15,9 @@ from kubectl_gpudebug.commands.files.recording import open_recording, recording_
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.commands.outcome import report_end, report_refusal
-from kubectl_gpudebug.commands.progress import StderrProgress, say
-from kubectl_gpudebug.commands.tracing import (
-    OpenTrace,
-    PodChoice,
-    find_pod,
-    interrupted_by_sigterm,
-    open_trace,
-    stopping_on_signals,
-)
+from kubectl_gpudebug.commands.progress import StderrProgress, say, say_tracing
+from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
+from kubectl_gpudebug.commands.tracing import OpenTrace, PodChoice, find_pod, open_trace
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
@@ -59,7 +53,7 @@ def explain_live(subject: PodChoice | int, request: TraceRequest, delivery: Deli
         else:
             trace, refusal = _examine(subject, request, delivery.output, cleanup)
         if not refusal:
-            say(f"Tracing {trace.subject} for {request.duration_s:g} s")
+            say_tracing(trace.subject, request.duration_s)
         summary = _view(delivery.output)(recorded(delivery.security.added_to(trace.source)))
     if refusal:
         report_refusal(refusal, trace.remains, answered=summary.verdict == "problem")

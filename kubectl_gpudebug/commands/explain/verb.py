@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
+from kubectl_gpudebug.commands.option_groups import Access, Files, Probes, Route, with_groups
 
 DEFAULT_DURATION_S = 15.0
 
@@ -36,12 +36,7 @@ def explain(
     output: options.Output = options.OutputFormat.text,
     dry_run: options.DryRun = False,
     fail_on: options.FailOn = None,
-    record: options.Record = None,
-    overwrite: options.Overwrite = False,
-    baseline: options.Baseline = None,
-    save_baseline: options.SaveBaseline = None,
-    tetragon: options.Tetragon = None,
-    hubble: options.Hubble = None,
+    files: Files,
     pid: options.Pid = None,
     route: Route,
     probes: Probes,
@@ -62,7 +57,6 @@ def explain(
     """
     from kubectl_gpudebug.commands.explain.one import Delivery, explain_live, explain_recording
     from kubectl_gpudebug.commands.files.job_folder import is_job_folder
-    from kubectl_gpudebug.commands.files.security import SecurityFiles
     from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets
     from kubectl_gpudebug.commands.tracing import choose_subject, recording_named
 
@@ -71,13 +65,12 @@ def explain(
     if all_pods and pid:
         raise typer.BadParameter("--all-pods needs a TYPE/NAME, such as job/NAME")
     path = recording_named(target) if target and not all_pods else None
-    if path and (record or dry_run or duration_s or route.from_node):
+    if path and (files.record or dry_run or duration_s or route.from_node):
         raise typer.BadParameter(f"{path} is a recording, so it takes no --record, --dry-run, --duration or --via")
 
     cluster = access.cluster()
     request = probes.request(duration_s or DEFAULT_DURATION_S)
-    security = SecurityFiles(baseline, save_baseline, tetragon, hubble, overwrite=overwrite)
-    delivery = Delivery(output, security, record, overwrite)
+    delivery = Delivery(output, files.security(), files.record, files.overwrite)
     if selector is not None or all_pods:
         from kubectl_gpudebug.commands.explain.job import JobChoice, check_job, explain_job
 

@@ -22,7 +22,7 @@ from kubectl_gpudebug.commands.image.config_edit import check_config
 from kubectl_gpudebug.commands.image.saved import remember
 from kubectl_gpudebug.commands.image.verb import BuildFlags
 from kubectl_gpudebug.commands.progress import say
-from kubectl_gpudebug.commands.tracing import interrupted_by_sigterm
+from kubectl_gpudebug.commands.signals import interrupted_by_sigterm
 from kubectl_gpudebug.config import SavedImage
 from kubectl_gpudebug.errors import GpuDebugError
 

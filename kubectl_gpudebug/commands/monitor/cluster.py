@@ -2,14 +2,14 @@
 
 import contextlib
 import sys
-from pathlib import Path
 
+from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.monitor.install import install
 from kubectl_gpudebug.cluster.monitor.status import await_ready, find_monitors, namespaces_with_monitors, survey
 from kubectl_gpudebug.cluster.monitor.uninstall import await_removal, plan_removal, remove
-from kubectl_gpudebug.commands.monitor.flags import StatusFormat
+from kubectl_gpudebug.commands.options import TextOrJson
 from kubectl_gpudebug.commands.progress import StderrProgress, say
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.installed import Monitor
@@ -17,8 +17,8 @@ from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE, Settin
 from kubectl_gpudebug.views.monitor_status import NO_NODE, missed_nodes, print_json, print_text
 
 
-def connect(context: str | None, kubeconfig: Path | None, as_user: str | None, as_groups: list[str] | None) -> Api:
-    return Api(load_context(ClusterFlags(None, context, kubeconfig, as_user, tuple(as_groups or ()))))
+def connect(cluster: ClusterFlags) -> Api:
+    return Api(load_context(cluster))
 
 
 def run_install(api: Api, settings: Settings, *, dry_run: bool, wait_s: float | None) -> None:
@@ -45,14 +45,14 @@ def run_install(api: Api, settings: Settings, *, dry_run: bool, wait_s: float | 
     for warning in filter(None, ("" if monitor.desired else NO_NODE, missed)):
         progress.warn(warning)
     if monitor.desired:
-        nodes = "1 node" if monitor.desired == 1 else f"{monitor.desired} nodes"
+        nodes = counted(monitor.desired, "node")
         say(f"The monitor is ready on {nodes}. See what it sees with: kubectl gpu-debug top -A")
 
 
-def run_status(api: Api, namespace: str | None, output: StatusFormat) -> bool:
+def run_status(api: Api, namespace: str | None, output: TextOrJson) -> bool:
     """Returns whether all is well."""
     found = survey(api, find_monitors(api, namespace) if namespace else _visible_monitors(api))
-    if output is StatusFormat.json:
+    if output is TextOrJson.json:
         print_json(found, sys.stdout)
     elif found.monitors:
         print_text(found, sys.stdout)

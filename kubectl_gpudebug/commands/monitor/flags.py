@@ -8,11 +8,10 @@ from urllib.parse import urlsplit
 
 import typer
 
-from kubectl_gpudebug.commands.options import parse_duration_s
+from kubectl_gpudebug.commands.options import DNS_LABEL, TextOrJson, parse_duration_s
 from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE, MEMORY_REQUEST_MIB, NodeRequirement
 
-_WORD = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
-_DOMAIN = rf"{_WORD}(?:\.{_WORD})*"
+_DOMAIN = rf"{DNS_LABEL}(?:\.{DNS_LABEL})*"
 _LABEL_WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:{_DOMAIN}/)?{_LABEL_WORD}"
 _VALUE = rf"(?:{_LABEL_WORD})?"
@@ -22,11 +21,6 @@ _MIB = {"Mi": 1.0, "Gi": 1024.0, "M": 1e6 / 2**20, "G": 1e9 / 2**20}
 
 class DocumentFormat(StrEnum):
     yaml = auto()
-    json = auto()
-
-
-class StatusFormat(StrEnum):
-    text = auto()
     json = auto()
 
 
@@ -87,11 +81,13 @@ def _option(*names: str, metavar: str, pattern: str, what: str, help: str) -> An
 
 
 def _namespace(help: str) -> Any:
-    return _option("--namespace", "-n", metavar="NAME", pattern=_WORD, what="a namespace's name", help=help)
+    return _option("--namespace", "-n", metavar="NAME", pattern=DNS_LABEL, what="a namespace's name", help=help)
 
 
 def _namespaces(flag: str, help: str) -> Any:
-    return _option(flag, metavar="NAMES", pattern=rf"{_WORD}(?:,{_WORD})*", what="a list of namespaces", help=help)
+    return _option(
+        flag, metavar="NAMES", pattern=rf"{DNS_LABEL}(?:,{DNS_LABEL})*", what="a list of namespaces", help=help
+    )
 
 
 def _name(flag: str, help: str) -> Any:
@@ -154,13 +150,6 @@ ScrapeAnnotations = Annotated[
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Have the server check everything, and change nothing.")]
 Wait = Annotated[bool, typer.Option("--wait/--no-wait", help="Wait until the cluster has done it.")]
-Timeout = Annotated[
-    float,
-    typer.Option(
-        "--timeout",
-        parser=parse_duration_s,
-        metavar="TIME",
-        help="How long to wait.",
-    ),
-]
+Timeout = Annotated[float, typer.Option("--timeout", parser=parse_duration_s, metavar="TIME", help="How long to wait.")]
+Status = Annotated[TextOrJson, typer.Option("--output", "-o", help="The format.")]
 Document = Annotated[DocumentFormat, typer.Option("--output", "-o", help="The format.")]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands.option_groups import Access, with_groups
 
 
 class Format(StrEnum):
@@ -43,8 +44,10 @@ Inject = Annotated[
 ]
 
 
+@with_groups
 def top(
     target: options.Target = None,
+    *,
     all_namespaces: AllNamespaces = False,
     selector: Selector = "",
     once: Once = False,
@@ -58,11 +61,7 @@ def top(
     image: options.Image = None,
     force: options.Force = False,
     trust_nvml: options.TrustNvml = False,
-    namespace: options.Namespace = None,
-    context: options.Context = None,
-    kubeconfig: options.Kubeconfig = None,
-    as_user: options.AsUser = None,
-    as_groups: options.AsGroups = None,
+    access: Access,
     debug: options.Debug = False,
 ) -> None:
     """Show the GPU pods and what their GPUs are doing.
@@ -77,7 +76,6 @@ def top(
       kubectl gpu-debug top --by-node
       kubectl gpu-debug top trainer-0 -n ml
     """
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
     from kubectl_gpudebug.commands.display import is_full_screen
     from kubectl_gpudebug.commands.top.fleet import Question, open_fleet
     from kubectl_gpudebug.commands.top.once import print_fleet
@@ -95,8 +93,8 @@ def top(
     if sort and sort not in keys:
         raise typer.BadParameter(f"{sort_by!r} is not one of {', '.join(keys)}", param_hint="--sort-by")
 
-    cluster = ClusterFlags(namespace, context, kubeconfig, as_user, tuple(as_groups or ()))
-    question = Question(cluster, target, selector, all_namespaces or (by_node and not namespace), dcgm)
+    cluster = access.cluster()
+    question = Question(cluster, target, selector, all_namespaces or (by_node and not access.namespace), dcgm)
     interactive = is_full_screen(options.OutputFormat.text)
     live = interactive and not (once or no_headers or output is not Format.text)
     with open_fleet(question, live=live) as source:
