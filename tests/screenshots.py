@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from kubectl_gpudebug.views.live.app import PALETTE
+from kubectl_gpudebug.views.live.canvas import PALETTE
 from tests.bed.cluster import PLUGIN, Cluster
 from tests.bed.pods import Namespace, scenario
 from tests.cluster.monitoring import installed_monitor

@@ -76,7 +76,7 @@ def _threads(summary: Summary, width: int) -> list[Text]:
     ]
     lines = lay_out(Grid(columns, rows), width, fill=False) if rows else []
     if len(threads) > len(rows):
-        lines.append(Text(f"  and {len(threads) - len(rows):,} more, which -o json lists", "dim"))
+        lines.append(Text(f"  {wording.left_out(len(threads) - len(rows))}", "dim"))
     return lines
 
 

@@ -10,6 +10,7 @@ from kubectl_gpudebug.analysis.job.groups import Group
 from kubectl_gpudebug.analysis.job.ranks import listed, ranges
 from kubectl_gpudebug.analysis.job.roster import Roster
 from kubectl_gpudebug.analysis.job.verdict import Job
+from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled
@@ -96,4 +97,4 @@ def _some(names: Sequence[str]) -> str:
 
 
 def _more(count: int) -> list[Text]:
-    return [Text(f"  and {count:,} more, which -o json lists", "dim")] if count > 0 else []
+    return [Text(f"  {wording.left_out(count)}", "dim")] if count > 0 else []

@@ -1,7 +1,5 @@
 """`-o ndjson`: a line for each thing that happens, and then the summary."""
 
-import json
-import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -17,10 +15,10 @@ from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit, Target, TraceEnd, TraceStart
+from kubectl_gpudebug.views.ascii_json import in_ascii
 from kubectl_gpudebug.views.json import summary_document
 
 _MAX_HELD_CALLS = 200_000
-_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 _Fields = dict[str, Any]
 
@@ -102,8 +100,4 @@ def _without(record: Record, *names: str) -> _Fields:
 
 
 def _line(kind: str, fields: _Fields) -> str:
-    line = msgspec.json.encode({"schema": SCHEMA, "type": kind} | fields).decode()
-    if not line.isascii() or "\x7f" in line:
-        # msgspec, which keeps up with a busy job, leaves C1 controls and bidi marks as they are.
-        line = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], line)
-    return line + "\n"
+    return in_ascii(msgspec.json.encode({"schema": SCHEMA, "type": kind} | fields).decode()) + "\n"

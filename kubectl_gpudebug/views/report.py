@@ -1,7 +1,7 @@
 """The summary as text: the answer, then the tables."""
 
-from collections.abc import Iterator, Sequence
-from typing import TextIO, TypeVar
+from collections.abc import Iterator
+from typing import TextIO
 
 from rich.text import Text
 
@@ -17,8 +17,6 @@ from kubectl_gpudebug.views.page import Section, entry, print_page, titled
 
 _TOP_KERNELS = 15
 _TOP_PROCESSES = 16
-
-_Row = TypeVar("_Row")
 
 
 def print_report(summary: Summary, out: TextIO, brief: bool = False, standing: Standing | None = None) -> None:
@@ -58,18 +56,14 @@ def _overview(summary: Summary, width: int) -> Iterator[Text]:
 def _tables(summary: Summary, width: int) -> Iterator[list[Text]]:
     def table(grid: Grid, left_out: int = 0) -> list[Text]:
         lines = lay_out(grid, width, fill=False) if grid.rows else []
-        return [*lines, Text(f"and {left_out:,} more, which -o json lists", "dim")] if left_out > 0 else lines
+        return [*lines, Text(wording.left_out(left_out), "dim")] if left_out > 0 else lines
 
     kernels = summary.kernels or ()
     launches = sum(kernel.count for kernel in kernels)
-    yield table(tables.calls_grid(_together(summary.calls)))
-    yield table(tables.kernels_grid(_together(kernels[:_TOP_KERNELS]), launches), len(kernels) - _TOP_KERNELS)
-    yield table(tables.copies_grid(_together(summary.copies)))
-    yield table(tables.errors_grid(_together(summary.errors)))
+    yield table(tables.calls_grid(tables.together(summary.calls)))
+    yield table(tables.kernels_grid(tables.together(kernels[:_TOP_KERNELS]), launches), len(kernels) - _TOP_KERNELS)
+    yield table(tables.copies_grid(tables.together(summary.copies)))
+    yield table(tables.errors_grid(tables.together(summary.errors)))
     yield table(tables.gpus_grid(summary.gpus))
     processes = summary.processes
     yield table(tables.processes_grid(processes[:_TOP_PROCESSES], summary.gpus), len(processes) - _TOP_PROCESSES)
-
-
-def _together(rows: Sequence[_Row] | None) -> tables.Owned[_Row]:
-    return [("", row) for row in rows or ()]

@@ -8,6 +8,7 @@ from kubectl_gpudebug.analysis import counters, units
 from kubectl_gpudebug.analysis.host import HostSummary
 from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.page import entry
 
 _TOP_PROGRAMS = 3
@@ -70,7 +71,7 @@ def history_lines(history: PodHistory | None, width: int) -> Iterator[Text]:
         for index, text in enumerate(texts[:_TOP_LINES]):
             yield from entry("" if index else label, text, width)
         if len(texts) > _TOP_LINES:
-            yield from entry("", f"and {len(texts) - _TOP_LINES:,} more, which -o json lists", width, "dim")
+            yield from entry("", wording.left_out(len(texts) - _TOP_LINES), width, "dim")
 
 
 def _when(age_s: float | None, count: int = 1) -> str:

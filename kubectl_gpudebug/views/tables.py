@@ -27,6 +27,10 @@ _PROCESS = Column("PROCESS", left=True)
 _SHARE_CELLS = 10
 
 
+def together(rows: Sequence[_Row] | None) -> Owned[_Row]:
+    return [("", row) for row in rows or ()]
+
+
 def calls_grid(rows: Owned[CallSummary]) -> Grid:
     columns = (
         Column("CALLS", left=True, stretch=19),

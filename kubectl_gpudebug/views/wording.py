@@ -23,6 +23,10 @@ NO_RETURN_PROBES = "n/a: return codes need return probes"
 _NOT_SLOWDOWNS = ("idle", "application-clocks", "display-clock", "sync-boost")
 
 
+def left_out(count: int) -> str:
+    return f"and {count:,} more, which -o json lists"
+
+
 def target_name(target: Target) -> str:
     if target.pod:
         return f"{target.namespace}/{target.pod}" if target.namespace else target.pod

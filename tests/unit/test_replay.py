@@ -10,7 +10,8 @@ from kubectl_gpudebug.commands.replay import parse_speed
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.playback import Playback
-from kubectl_gpudebug.views.live.app import Canvas, LiveApp
+from kubectl_gpudebug.views.live.app import LiveApp
+from kubectl_gpudebug.views.live.canvas import Canvas
 from kubectl_gpudebug.views.live.feed import Feed
 from tests.unit.recorded import gpu_debug, saved
 from tests.unit.traces import finished, training

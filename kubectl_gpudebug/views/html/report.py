@@ -6,7 +6,7 @@ import io
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -24,8 +24,6 @@ from kubectl_gpudebug.views.html import charts
 
 _MAX_ROWS = 100
 _MAX_TEXT = 4096
-
-_Row = TypeVar("_Row")
 
 
 class _Share(NamedTuple):
@@ -98,16 +96,12 @@ def _tables(summary: Summary) -> Iterator[_Table]:
     kernels = summary.kernels or ()
     launches = sum(kernel.count for kernel in kernels)
     names = [kernel.name[:_MAX_TEXT] for kernel in kernels[:_MAX_ROWS]]
-    yield _table(tables.calls_grid(_together(summary.calls)))
-    yield _table(tables.kernels_grid(_together(kernels), launches))._replace(full_names=names)
-    yield _table(tables.copies_grid(_together(summary.copies)))
-    yield _table(tables.errors_grid(_together(summary.errors)))
+    yield _table(tables.calls_grid(tables.together(summary.calls)))
+    yield _table(tables.kernels_grid(tables.together(kernels), launches))._replace(full_names=names)
+    yield _table(tables.copies_grid(tables.together(summary.copies)))
+    yield _table(tables.errors_grid(tables.together(summary.errors)))
     yield _table(tables.gpus_grid(summary.gpus))
     yield _table(tables.processes_grid(summary.processes, summary.gpus))
-
-
-def _together(rows: Sequence[_Row] | None) -> tables.Owned[_Row]:
-    return [("", row) for row in rows or ()]
 
 
 def _table(grid: Grid) -> _Table:

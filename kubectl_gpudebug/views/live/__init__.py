@@ -1,1 +1,1 @@
-"""The full-screen view. Only `app` and `dialogs` know Textual; the rest turns a snapshot into lines."""
+"""The full-screen view. Only `app`, `canvas` and `dialogs` know Textual; the rest turns a snapshot into lines."""

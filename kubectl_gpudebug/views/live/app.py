@@ -3,43 +3,21 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from rich.terminal_theme import TerminalTheme
 from rich.text import Text
-from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
-from textual.geometry import Region
 from textual.message import Message
-from textual.strip import Strip
-from textual.theme import Theme
-from textual.widget import Widget
-from textual.widgets import Input
 
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.analysis.watch import Watch
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.session.playback import Playback
 from kubectl_gpudebug.views.live import dialogs, layout, rows
+from kubectl_gpudebug.views.live.canvas import CanvasApp
 from kubectl_gpudebug.views.live.feed import Feed
 
 _TICK_S = 0.25
 _QUIET_TICKS = 12  # six intervals are overdue
 _PAGE = 10
-
-THEME = Theme("gpu-debug", primary="#5fc8d8", foreground="#d8dee9", background="#11161d", surface="#1a212b")
-PALETTE = TerminalTheme(
-    background=(17, 22, 29),
-    foreground=(216, 222, 233),
-    normal=[
-        (17, 22, 29),
-        (245, 115, 115),
-        (135, 200, 110),
-        (230, 190, 100),
-        (110, 165, 245),
-        (195, 145, 235),
-        (95, 200, 216),
-        (216, 222, 233),
-    ],
-)
 
 
 def run_live(source: RecordSource, watch: Watch | None = None) -> Summary:
@@ -56,36 +34,7 @@ def run_live(source: RecordSource, watch: Watch | None = None) -> Summary:
     return summary
 
 
-class Canvas(Widget):
-    """Shows lines that are already laid out, and repaints only those that changed."""
-
-    ALLOW_SELECT = False
-
-    class Resized(Message):
-        pass
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._shown: Sequence[Text] = ()
-
-    def on_resize(self) -> None:
-        self.post_message(self.Resized())
-
-    def show(self, lines: Sequence[Text]) -> None:
-        old, self._shown = self._shown, lines
-        for y, line in enumerate(lines):
-            if y >= len(old) or old[y] != line or old[y].style != line.style:
-                self.refresh(Region(0, y, self.size.width, 1))
-
-    def render_line(self, y: int) -> Strip:
-        line = self._shown[y] if y < len(self._shown) else Text()
-        strip = Strip(Text.assemble(line).render(self.app.console)).adjust_cell_length(self.size.width)
-        return strip.apply_style(self.rich_style)
-
-
-class LiveApp(App[None]):
-    ENABLE_COMMAND_PALETTE = False
-    CSS = "Canvas { width: 100%; height: 100%; padding: 0 1; }"
+class LiveApp(CanvasApp[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+c,ctrl+q", "detach", priority=True),
         Binding("q", "detach"),
@@ -109,22 +58,15 @@ class LiveApp(App[None]):
 
     def __init__(self, feed: Feed, playback: Playback | None = None) -> None:
         super().__init__()
-        self.register_theme(THEME)
-        self.theme = THEME.name
-        self.ansi_theme_dark = PALETTE
         self._feed = feed
         self._playback = playback
         self._snapshot = feed.snapshot()
         self._choices = rows.Choices()
-        self._canvas = Canvas()
         self._last_position = 0
         self._intervals_seen = -1
         self._quiet_ticks = 0
         self._paused = False
         self._detaching = False
-
-    def compose(self) -> ComposeResult:
-        yield self._canvas
 
     def on_mount(self) -> None:
         self._feed.start(on_end=lambda: self.post_message(self.SourceEnded()))
@@ -132,12 +74,6 @@ class LiveApp(App[None]):
 
     def on_live_app_source_ended(self) -> None:
         self.exit()
-
-    def on_canvas_resized(self) -> None:
-        self._redraw()
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        self._set_filter(event.value)
 
     def action_detach(self) -> None:
         if self._detaching:
@@ -219,8 +155,6 @@ class LiveApp(App[None]):
         self._choices.position = 0
         self._redraw()
 
-    def _redraw(self) -> None:
-        width, height = self._canvas.size
-        if width and height:
-            lines, self._last_position = layout.draw(self._snapshot, self._choices, self._status(), width, height)
-            self._canvas.show(lines)
+    def _lines(self, width: int, height: int) -> Sequence[Text]:
+        lines, self._last_position = layout.draw(self._snapshot, self._choices, self._status(), width, height)
+        return lines

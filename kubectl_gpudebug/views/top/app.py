@@ -1,19 +1,17 @@
 """`top`'s keys and its clock."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from rich.text import Text
-from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.message import Message
-from textual.widgets import Input
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuNode, GpuPod, PendingPod
 from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.views.live.app import PALETTE, THEME, Canvas
+from kubectl_gpudebug.views.live.canvas import CanvasApp
 from kubectl_gpudebug.views.live.dialogs import FilterPrompt, Notice
 from kubectl_gpudebug.views.top import dialogs, screen
 from kubectl_gpudebug.views.top.fields import PODS
@@ -24,11 +22,9 @@ _MANY_PODS = 200  # a snapshot of thousands takes a tenth of a second
 _FAR = 1_000_000
 
 
-class TopApp(App[GpuPod]):
+class TopApp(CanvasApp[GpuPod]):
     """Ends with the pod to attach to, or with None. `state` outlives it, so that a new one carries on."""
 
-    ENABLE_COMMAND_PALETTE = False
-    CSS = "Canvas { width: 100%; height: 100%; padding: 0 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+c,ctrl+q", "quit", priority=True),
         Binding("q", "quit"),
@@ -58,18 +54,11 @@ class TopApp(App[GpuPod]):
     def __init__(self, state: State, read: Callable[[], Fleet], attach_command: Callable[[GpuPod], str]) -> None:
         """`attach_command` says what attaching would run, or raises why it cannot."""
         super().__init__()
-        self.register_theme(THEME)
-        self.theme = THEME.name
-        self.ansi_theme_dark = PALETTE
         self.failure: Exception | None = None
         self._state = state
         self._read = read
         self._attach_command = attach_command
-        self._canvas = Canvas()
         self._reading = False
-
-    def compose(self) -> ComposeResult:
-        yield self._canvas
 
     def on_mount(self) -> None:
         self.set_interval(_SLOW_REFRESH_S if len(self._state.fleet.pods) > _MANY_PODS else _REFRESH_S, self.tick)
@@ -93,12 +82,6 @@ class TopApp(App[GpuPod]):
             self.failure = message.outcome
             self.exit()
         self._redraw()
-
-    def on_canvas_resized(self) -> None:
-        self._redraw()
-
-    def on_input_changed(self, event: Input.Changed) -> None:
-        self._set_filter(event.value)
 
     def action_help(self) -> None:
         self.push_screen(dialogs.help_notice())
@@ -172,7 +155,5 @@ class TopApp(App[GpuPod]):
             outcome = error
         self.post_message(self.Read(outcome))
 
-    def _redraw(self) -> None:
-        width, height = self._canvas.size
-        if width and height:
-            self._canvas.show(screen.draw(self._state, width, height))
+    def _lines(self, width: int, height: int) -> Sequence[Text]:
+        return screen.draw(self._state, width, height)
