@@ -1,7 +1,6 @@
 """The agent: records in on stdin, records out on stdout."""
 
 import os
-import resource
 import signal
 import sys
 import threading
@@ -9,6 +8,7 @@ import time
 import traceback
 
 from kubectl_gpudebug.agent.guard.budget import engage
+from kubectl_gpudebug.agent.own_process import raise_file_limit, set_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import Refusal, TraceRequest
@@ -23,12 +23,9 @@ def main() -> None:
     output_fd = os.dup(1)
     os.dup2(2, 1)
     client = ClientLink(0, output_fd)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        # From a thread, since the handler may have interrupted a wait on that very event.
-        signal.signal(number, lambda *_: threading.Thread(target=client.ended.set).start())
+    set_on_signals(client.ended, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     threading.Thread(target=_leave_regardless, args=(client,), daemon=True).start()
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    raise_file_limit()
     if request := client.await_request():
         try:
             last: Record = _trace(request, client)

@@ -1,12 +1,12 @@
 """A process's cgroups on v1 and v2: where they are, and what they say about memory and CPU."""
 
 import contextlib
-import ctypes
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from kubectl_gpudebug.agent.libc import syscall
 from kubectl_gpudebug.agent.mounts import read_mounts
 
 _V1_UNLIMITED_BYTES = 1 << 62  # v1 spells "no limit" as the largest number of whole pages
@@ -154,21 +154,14 @@ def with_ancestors(cgroup: Cgroup) -> Cgroup:
 
 
 def _mount_detached(controllers: tuple[str, ...]) -> int:
-    context = _syscall(_FSOPEN, b"cgroup", _CLOEXEC)
+    context = syscall(_FSOPEN, b"cgroup", _CLOEXEC)
     try:
         for controller in controllers:
-            _syscall(_FSCONFIG, context, _SET_FLAG, controller.encode(), None, 0)
-        _syscall(_FSCONFIG, context, _CREATE, None, None, 0)
-        return _syscall(_FSMOUNT, context, _CLOEXEC, _READ_ONLY)
+            syscall(_FSCONFIG, context, _SET_FLAG, controller.encode(), None, 0)
+        syscall(_FSCONFIG, context, _CREATE, None, None, 0)
+        return syscall(_FSMOUNT, context, _CLOEXEC, _READ_ONLY)
     finally:
         os.close(context)
-
-
-def _syscall(*arguments: int | bytes | None) -> int:
-    result: int = ctypes.CDLL(None, use_errno=True).syscall(*arguments)
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
 
 
 def _least_limit(texts: list[str]) -> int | None:

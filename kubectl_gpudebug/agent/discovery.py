@@ -7,7 +7,9 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from kubectl_gpudebug.agent.proc import list_tids, read_own_tid, read_proc, read_stat
 from kubectl_gpudebug.records.redaction import hide_secrets
+from kubectl_gpudebug.records.trace import Process
 
 _FORKED_WITHOUT_EXEC = 0x40
 _SETTLE_S = 2.0  # a runtime starts a process first and moves it into its container's cgroup afterwards
@@ -28,18 +30,9 @@ class ProcessStatus:
     seccomp_filtered: bool
 
 
-def read_proc(pid: int, name: str, limit_bytes: int = 1 << 20) -> bytes:
-    """Empty once the process has gone."""
-    try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read(limit_bytes)
-    except OSError:
-        return b""
-
-
 def read_status(pid: int) -> ProcessStatus | None:
     """None for a process that has gone, a zombie or a kernel thread."""
-    stat = read_proc(pid, "stat").rpartition(b")")[2].split()
+    _, stat = read_stat(pid)
     status = dict(re.findall(rb"\n(NStgid|VmExe|VmLib|Seccomp):\s*(.*)", read_proc(pid, "status")))
     if not stat or b"VmLib" not in status:
         return None
@@ -57,15 +50,10 @@ def read_status(pid: int) -> ProcessStatus | None:
 
 def own_tids(pid: int) -> dict[int, int]:
     """A process's threads: from the ID in its own namespace to the ID in the agent's."""
-    try:
-        tids = [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except OSError:
-        return {}
-    status = read_status(pid)
+    tids, status = list_tids(pid), read_status(pid)
     if status and status.own_pid == pid:
         return {tid: tid for tid in tids}
-    found = ((tid, re.search(rb"\nNSpid:.*\t(\d+)", read_proc(pid, f"task/{tid}/status"))) for tid in tids)
-    return {int(match[1]): tid for tid, match in found if match}
+    return {own: tid for tid in tids if (own := read_own_tid(pid, tid))}
 
 
 def command_of(pid: int) -> str:
@@ -74,10 +62,16 @@ def command_of(pid: int) -> str:
     return hide_secrets(words.decode(errors="replace"))[:_MAX_COMMAND_CHARACTERS]
 
 
-def rank_of(pid: int) -> int | None:
+def _rank_of(pid: int) -> int | None:
     variables = dict(entry.partition(b"=")[::2] for entry in read_proc(pid, "environ").split(b"\0"))
     ranks = (variables.get(name, b"") for name in _RANK_VARIABLES)
     return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
+
+
+def describe(status: ProcessStatus, id: int, libraries: tuple[str, ...] = ()) -> Process:
+    pid = status.pid
+    agent_pid = None if pid == status.own_pid else pid
+    return Process(id, status.own_pid, time.monotonic_ns(), command_of(pid), _rank_of(pid), libraries, agent_pid)
 
 
 class Roll(Generic[_Group]):

@@ -7,12 +7,13 @@ import time
 
 import msgspec
 
-from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner, read_proc
+from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner
 from kubectl_gpudebug.agent.guard.budget import Guard
 from kubectl_gpudebug.agent.host.own_cost import OwnCost
 from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.holders import Holders
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
+from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.tracer import Tracer, build_rig, trace_start
 from kubectl_gpudebug.analysis import kernel_support

@@ -8,7 +8,8 @@ from typing import Literal
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent import blind_spots
-from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
+from kubectl_gpudebug.agent.announcer import Announcer
+from kubectl_gpudebug.agent.discovery import ProcessStatus, describe
 from kubectl_gpudebug.agent.names.namer import Namer
 from kubectl_gpudebug.agent.probes import calibration, syscalls
 from kubectl_gpudebug.agent.probes.closer import Closer
@@ -25,7 +26,7 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit, TraceStart
+from kubectl_gpudebug.records.trace import ProcessExit, TraceStart
 
 Incarnation = tuple[int, ...]
 
@@ -86,7 +87,7 @@ class Tracer:
         self._totals = TallyReader(self._maps[0], evict=False)
         self._details = TallyReader(self._maps[1], evict=True)
         self._threads = ThreadReader(self._maps[2])
-        self._spots: dict[str, str] = {}
+        self._spots = Announcer(emit)
         self._lasting = blind_spots.LASTING
         self._any_traced = self._crowded = False
 
@@ -148,11 +149,11 @@ class Tracer:
             dropped_events=sum(process.take_dropped_events() for process in processes),
             overhead_pct=min(100.0, 100 * max(costs_ns, default=0) / max(1, end_ns - start_ns)),
         )
-        self.report_blind_spots()
+        self._report_blind_spots()
         self._forget_exited(end_ns)
         return interval
 
-    def report_blind_spots(self) -> None:
+    def _report_blind_spots(self) -> None:
         spots = blind_spots.blind_spots(
             self._rig,
             [*self._traced.values(), *self._exited],
@@ -160,13 +161,8 @@ class Tracer:
             stripped=[name for names in self._stripped.values() for name in names],
             crowded=self._crowded,
         )
-        spots = {key: text for key, text in self._spots.items() if key in self._lasting} | spots
-        for key in self._spots.keys() - spots.keys():
-            self._emit(BlindSpot(key, ""))
-        for key, text in spots.items():
-            if self._spots.get(key) != text:
-                self._emit(BlindSpot(key, text))
-        self._spots = spots
+        lasting = {key: text for key, text in self._spots.standing.items() if key in self._lasting}
+        self._spots.note_only(lasting | spots)
 
     def stop(self) -> None:
         """Stops counting and begins to detach. One more `collect` gives the last totals."""
@@ -202,17 +198,7 @@ class Tracer:
             return
         if not (process := process or self._admit(status, libraries)):
             return
-        self._emit(
-            Process(
-                process.id,
-                status.own_pid,
-                time.monotonic_ns(),
-                command_of(status.pid),
-                rank_of(status.pid),
-                tuple(dict.fromkeys(library.path for library in libraries)),
-                agent_pid=None if status.pid == status.own_pid else status.pid,
-            )
-        )
+        self._emit(describe(status, process.id, tuple(dict.fromkeys(library.path for library in libraries))))
 
     def _admit(self, status: ProcessStatus, libraries: MappedLibraries) -> TracedProcess | None:
         if (slot := self._rig.slots.take()) is None:

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import os
-import resource
 import signal
 import sys
 import threading
@@ -11,8 +10,10 @@ import threading
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.node.agent import NodeAgent, NodeOptions
 from kubectl_gpudebug.agent.node.containers import Census
+from kubectl_gpudebug.agent.own_process import raise_file_limit, set_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.exporter.node import Exporter
+from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_OVERHEAD_PCT
 from kubectl_gpudebug.monitor.metrics import PORT
 from kubectl_gpudebug.monitor.server import serve
 
@@ -24,11 +25,8 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("kubectl_gpudebug").setLevel(logging.INFO)
     stopped = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # From a thread, since the handler may have interrupted a wait on that very event.
-        signal.signal(number, lambda *_: threading.Thread(target=stopped.set).start())
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    set_on_signals(stopped, signal.SIGTERM, signal.SIGINT)
+    raise_file_limit()
     code = 0
     try:
         _run(arguments, stopped)
@@ -63,7 +61,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python3 -m kubectl_gpudebug.monitor.daemon", description=__doc__)
     add = parser.add_argument
     add("--port", type=int, default=PORT, help="for /metrics, /healthz and /readyz (default %(default)s)")
-    add("--max-overhead", type=_percent, default=1.0, metavar="PERCENT", help="of a traced thread's time (default 1)")
+    add(
+        "--max-overhead",
+        type=_percent,
+        default=DEFAULT_OVERHEAD_PCT,
+        metavar="PERCENT",
+        help="of a traced thread's time (default %(default)g)",
+    )
     add("--only-namespace", action="append", default=[], metavar="NAME", help="watch no others; may be repeated")
     add("--skip-namespace", action="append", default=[], metavar="NAME", help="leave it alone; may be repeated")
     add("--nvml-directory", metavar="PATH", help="where on the node libnvidia-ml.so.1 is, if not in a usual place")

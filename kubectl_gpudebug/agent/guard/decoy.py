@@ -9,8 +9,7 @@ the page tables, which is 1/512 of that.
 import mmap
 import os
 
-from kubectl_gpudebug.agent.memory_file import create_memory_file
-from kubectl_gpudebug.agent.raw_mmap import map_for_good
+from kubectl_gpudebug.agent.libc import create_memory_file, map_for_good
 
 LARGEST_LIMIT_BYTES = 8 << 30
 """Beyond this the page tables would weigh too much, and the memory kept free is several times what the agent holds."""

@@ -1,14 +1,11 @@
 """What each of a container's processes spent, counting children that lived between two looks."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kubectl_gpudebug.agent.discovery import read_proc
-
-TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+from kubectl_gpudebug.agent.proc import TICK_NS, read_proc, read_stat
 
 _MAX_DEPTH = 32
 _READINGS_TO_REAP = 20  # a parent that ignores SIGCHLD is never credited with its children
@@ -39,12 +36,6 @@ class Member:
     cpu_ns: int
     inherited: Inherited
     io_known: bool = True
-
-
-def read_stat(pid: int, name: str = "stat") -> tuple[str, list[bytes]]:
-    """A task's name, and the fields from its state on. There are none once it has gone."""
-    head, _, tail = read_proc(pid, name, 4096).rpartition(b")")
-    return head.partition(b"(")[2].decode(errors="replace"), tail.split()
 
 
 def read_member(pid: int) -> Member | None:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from kubectl_gpudebug.agent.discovery import read_proc
+from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.records.host import Connection
 
 MAX_LISTED = 32

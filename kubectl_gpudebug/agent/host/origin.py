@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
-from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, read_proc
+from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of
 from kubectl_gpudebug.agent.host import network
-from kubectl_gpudebug.agent.host.family import TICK_NS, read_stat
+from kubectl_gpudebug.agent.proc import TICK_NS, read_proc, read_stat
 from kubectl_gpudebug.records.host import Origin
 
 _MAX_PARENTS = 8

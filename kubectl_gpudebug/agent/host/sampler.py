@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kubectl_gpudebug.agent.cgroup import CpuThrottling
-from kubectl_gpudebug.agent.discovery import ProcessStatus, read_proc
+from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.host import network
 from kubectl_gpudebug.agent.host.family import Family, Member, nearest_ancestor, read_members
 from kubectl_gpudebug.agent.host.inspector import Inspector
 from kubectl_gpudebug.agent.host.quota import Quota
 from kubectl_gpudebug.agent.host.threads import Threads
+from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
 from kubectl_gpudebug.records.totals import Interval
 
@@ -113,9 +114,8 @@ class HostSampler:
             return None, None
         before, self._traffic = self._traffic, network.parse_traffic(table)
         pairs = [(now, before[name]) for name, now in self._traffic.items() if name in before]
-        return sum(max(0, now[0] - then[0]) for now, then in pairs), sum(
-            max(0, now[1] - then[1]) for now, then in pairs
-        )
+        received, sent = (sum(max(0, now[way] - then[way]) for now, then in pairs) for way in (0, 1))
+        return received, sent
 
 
 def _followed(processes: Sequence[ProcessStatus], active: Mapping[int, ProcessStatus]) -> dict[int, ProcessStatus]:

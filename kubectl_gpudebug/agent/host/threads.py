@@ -1,13 +1,11 @@
 """Threads' CPU and run-queue time, at a fixed cost however many threads there are."""
 
 import heapq
-import os
-import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from kubectl_gpudebug.agent.discovery import ProcessStatus, read_proc
-from kubectl_gpudebug.agent.host.family import TICK_NS, read_stat
+from kubectl_gpudebug.agent.discovery import ProcessStatus
+from kubectl_gpudebug.agent.proc import TICK_NS, list_tids, read_own_tid, read_proc, read_stat
 from kubectl_gpudebug.records.host import ThreadLoad
 
 VISITS_PER_SAMPLE = 192
@@ -89,7 +87,7 @@ class Threads:
         born_after_ns = self._round_ns if self._complete else None
         for process in processes:
             known = before.get(process.pid, {})
-            tids = _tids(process.pid)[: MAX_THREADS - len(self._ahead)]
+            tids = list_tids(process.pid)[: MAX_THREADS - len(self._ahead)]
             self._by_pid[process.pid] = {tid: known.get(tid) or _Thread(visited_ns=born_after_ns) for tid in tids}
             self._ahead += [(process, tid) for tid in tids]
         self._ahead.reverse()
@@ -113,18 +111,8 @@ class Threads:
         return thread
 
 
-def _tids(pid: int) -> list[int]:
-    try:
-        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
-    except OSError:
-        return []
-
-
 def _own_tid(process: ProcessStatus, tid: int) -> int | None:
-    if process.own_pid == process.pid:
-        return tid
-    match = re.search(rb"\nNSpid:.*\t(\d+)", read_proc(process.pid, f"task/{tid}/status", 4096))
-    return int(match[1]) if match else None
+    return tid if process.own_pid == process.pid else read_own_tid(process.pid, tid)
 
 
 def _read_times(pid: int, tid: int) -> tuple[int, int | None] | None:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubectl_gpudebug.agent.discovery import Roll, read_proc
+from kubectl_gpudebug.agent.discovery import Roll
+from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.errors import GpuDebugError
 
 _LOG_LINKS = Path("/var/log/containers")

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from kubectl_gpudebug.agent.announcer import Announcer
 from kubectl_gpudebug.agent.mounts import read_mounts
 from kubectl_gpudebug.agent.nvml import allotment
 from kubectl_gpudebug.agent.nvml.messages import Claim, DeviceNode
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
-from kubectl_gpudebug.records.trace import BlindSpot
 
 
 def allotted(process_dir: Path, devices: Sequence[DeviceNode]) -> Claim | None:
@@ -35,7 +35,7 @@ class GpuShare:
         self._emit = emit
         self._gpus: dict[str, Gpu] = {}
         self._silent: set[str] = set()
-        self._spots: dict[str, str] = {}
+        self._spots = Announcer(emit)
 
     def offer(self, gpu: Gpu, record: GpuSample | Xid) -> None:
         if gpu.uuid not in self._gpus and not self._is_ours(gpu, record):
@@ -50,11 +50,7 @@ class GpuShare:
     def note(self, node_spots: Mapping[str, str]) -> None:
         """Passes on those of the node's blind spots that concern this container."""
         concerns = {"nvml-mig": any(gpu.mig for gpu in self._gpus.values()), "nvml-lost": bool(self._silent)}
-        spots = {key: text for key, text in node_spots.items() if text and concerns.get(key, True)}
-        for key in spots.keys() | self._spots.keys():
-            if spots.get(key) != self._spots.get(key):
-                self._emit(BlindSpot(key, spots.get(key, "")))
-        self._spots = spots
+        self._spots.note_only({key: text for key, text in node_spots.items() if concerns.get(key, True)})
 
     def _is_ours(self, gpu: Gpu, record: GpuSample | Xid) -> bool:
         # All the slices of a board have its minor.

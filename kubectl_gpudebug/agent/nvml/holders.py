@@ -4,10 +4,10 @@ import itertools
 import time
 from collections.abc import Callable, Sequence
 
-from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of, rank_of
+from kubectl_gpudebug.agent.discovery import ProcessStatus, describe
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import GpuSample
-from kubectl_gpudebug.records.trace import Process, ProcessExit
+from kubectl_gpudebug.records.trace import ProcessExit
 
 
 class Holders:
@@ -31,6 +31,4 @@ class Holders:
         for status in processes:
             if status.pid in listed and status.incarnation not in self._named:
                 number = self._named[status.incarnation] = next(self._ids)
-                command, rank = command_of(status.pid), rank_of(status.pid)
-                agent_pid = None if status.pid == status.own_pid else status.pid
-                self._emit(Process(number, status.own_pid, now_ns, command, rank, agent_pid=agent_pid))
+                self._emit(describe(status, number))

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kubectl_gpudebug.agent.announcer import Announcer
 from kubectl_gpudebug.agent.nvml import allotment
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode, Round
@@ -15,7 +16,6 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.gpu import Gpu
-from kubectl_gpudebug.records.trace import BlindSpot
 
 _CLOSE_WAIT_S = 3.0
 _MAX_PROCESSES_TRIED = 8
@@ -41,7 +41,7 @@ class GpuWatcher:
         self._child: NvmlProcess | None = None
         self._devices: tuple[DeviceNode, ...] = ()
         self._has_gpus = False
-        self._blind_spots: dict[str, str] = {}
+        self._spots = Announcer(emit)
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._thread = threading.Thread(target=self._run, name="nvml", daemon=True)
         self._thread.start()
@@ -106,7 +106,7 @@ class GpuWatcher:
                 refusals.append(GpuDebugError(f"process {pid} cannot be read ({error.strerror})", "Try again."))
                 continue
             try:
-                self._note("nvml", "")
+                self._spots.note("nvml", "")
                 return NvmlProcess(library, self._devices, self._limits)
             finally:
                 os.close(library.descriptor)
@@ -126,21 +126,16 @@ class GpuWatcher:
     def _forward(self, child: NvmlProcess) -> None:
         for report in child.receive():
             if isinstance(report, Round):
-                self._note("nvml-gpus", "" if self._has_gpus else _WHICH_GPUS)
-                self._note("nvml-xid", _NO_XIDS if report.without_xids else "")
-                self._note("nvml-lost", _LOST if report.gpu_lost else "")
+                self._spots.note("nvml-gpus", "" if self._has_gpus else _WHICH_GPUS)
+                self._spots.note("nvml-xid", _NO_XIDS if report.without_xids else "")
+                self._spots.note("nvml-lost", _LOST if report.gpu_lost else "")
                 continue
             self._emit(report)
             if isinstance(report, Gpu):
                 self._has_gpus = True
                 if report.mig:
-                    self._note("nvml-mig", _MIG)
+                    self._spots.note("nvml-mig", _MIG)
 
     def _note_no_nvml(self, error: GpuDebugError) -> None:
-        self._note("nvml-gpus", "")
-        self._note("nvml", f"No {'more ' if self._has_gpus else ''}GPU figures: {error.cause}. {error.next_step}")
-
-    def _note(self, key: str, text: str) -> None:
-        if text != self._blind_spots.get(key, ""):
-            self._blind_spots[key] = text
-            self._emit(BlindSpot(key, text))
+        self._spots.note("nvml-gpus", "")
+        self._spots.note("nvml", f"No {'more ' if self._has_gpus else ''}GPU figures: {error.cause}. {error.next_step}")

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
-from kubectl_gpudebug.agent.memory_file import create_memory_file
+from kubectl_gpudebug.agent.libc import create_memory_file, map_for_good
 from kubectl_gpudebug.agent.probes import layout
 from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.program import Program
-from kubectl_gpudebug.agent.raw_mmap import map_for_good
 from kubectl_gpudebug.analysis import kernel_support
 
 SLOT = 0

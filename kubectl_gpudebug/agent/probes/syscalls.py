@@ -8,6 +8,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kubectl_gpudebug.agent.libc import syscall
+
 TRACE_UPROBE_MULTI = 48
 
 _NUMBERS = {"x86_64": (321, 298), "aarch64": (280, 241)}  # bpf, perf_event_open
@@ -16,20 +18,10 @@ _PROG_TYPE_KPROBE, _ATTACH_PERF_EVENT, _PERF_FLAG_FD_CLOEXEC = 2, 41, 8
 _UPROBE_PMU = Path("/sys/bus/event_source/devices/uprobe")
 _BATCH_ENTRIES = 512
 
-_syscall = ctypes.CDLL(None, use_errno=True).syscall
-_syscall.restype = ctypes.c_long
-
-
-def _checked(number: int, *arguments: int) -> int:
-    result: int = _syscall(*map(ctypes.c_long, (number, *arguments)))
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
 
 def _bpf(command: int, attributes: bytes | ctypes.Array[ctypes.c_char]) -> int:
     buffer = _buffer(attributes) if isinstance(attributes, bytes) else attributes
-    return _checked(_NUMBERS[platform.machine()][0], command, ctypes.addressof(buffer), len(buffer))
+    return syscall(_NUMBERS[platform.machine()][0], command, ctypes.addressof(buffer), len(buffer))
 
 
 def _buffer(content: bytes) -> ctypes.Array[ctypes.c_char]:
@@ -51,7 +43,7 @@ def link_perf(program: int, path: str, pid: int, offset: int, cookie: int, *, at
     pmu = int((_UPROBE_PMU / "type").read_text())
     event = _buffer(struct.pack("=IIQQ32xQQ", pmu, 72, at_return, 1, ctypes.addressof(name), offset))
     number = _NUMBERS[platform.machine()][1]
-    event_fd = _checked(number, ctypes.addressof(event), pid, -1, -1, _PERF_FLAG_FD_CLOEXEC)
+    event_fd = syscall(number, ctypes.addressof(event), pid, -1, -1, _PERF_FLAG_FD_CLOEXEC)
     try:
         return _bpf(_LINK_CREATE, struct.pack("=IIIIQ", program, event_fd, _ATTACH_PERF_EVENT, 0, cookie))
     finally:

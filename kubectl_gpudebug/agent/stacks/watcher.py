@@ -7,14 +7,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
+from kubectl_gpudebug.agent.announcer import Announcer
 from kubectl_gpudebug.agent.cgroup import find_cgroup
-from kubectl_gpudebug.agent.discovery import ProcessStatus, read_proc
+from kubectl_gpudebug.agent.discovery import ProcessStatus
+from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.agent.stacks.parsing import parse
 from kubectl_gpudebug.agent.stacks.spy import Spy, SpyError, find_py_spy
 from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.trace import BlindSpot
 
 _SHARE_OF_CAP, _MOST_CORES = 0.35, 0.15
 # An explain needs many samples soon. A long trace gathers them anyway, so it gets a slower pace.
@@ -42,7 +42,7 @@ class StackWatcher:
         self._spy = Spy(program) if (program := find_py_spy()) else None
         self._processes: Mapping[int, ProcessStatus] = {}
         self._subjects: dict[int, _Subject] = {}
-        self._blind_spot = ""
+        self._spots = Announcer(emit)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="stacks", daemon=True)
         self._thread.start()
@@ -77,7 +77,7 @@ class StackWatcher:
                 subject.is_python = bool(_INTERPRETER.search(read_proc(status.pid, "maps", _MAX_MAPS_BYTES)))
             if subject.is_python and subject.due_at <= now:
                 if self._spy is None:
-                    self._note(_NO_PY_SPY)
+                    self._spots.note("stacks", _NO_PY_SPY)
                     break
                 self._sample(self._spy, process, status, subject)
                 return self._spy.cpu_s
@@ -95,17 +95,12 @@ class StackWatcher:
             self._emit(samples)
         subject.due_at = time.monotonic() + (_RETRY_S if subject.trouble else 0)
         if not self._closed.is_set():
-            self._note(next((each.trouble for each in self._subjects.values() if each.trouble), ""))
-
-    def _note(self, text: str) -> None:
-        if text != self._blind_spot:
-            self._blind_spot = text
-            self._emit(BlindSpot("stacks", text))
+            self._spots.note("stacks", next((each.trouble for each in self._subjects.values() if each.trouble), ""))
 
 
 def _allowed_cores() -> float:
     """py-spy runs under the guard's cap, most of which the tracer needs."""
     with contextlib.suppress(OSError):
-        if (cgroup := find_cgroup("cpu", Path("/proc/self"), Path("/"))) and (cores := cgroup.cpu_quota_cores()):
+        if (cgroup := find_cgroup("cpu")) and (cores := cgroup.cpu_quota_cores()):
             return min(_MOST_CORES, cores * _SHARE_OF_CAP)
     return _MOST_CORES
