@@ -7,6 +7,7 @@ from typing import TextIO
 import msgspec
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.monitor.installed import Monitor, Survey
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.page import Section, entry, labelled, print_page
@@ -36,9 +37,8 @@ def missed_nodes(found: Survey) -> str:
     nodes = found.unmonitored_gpu_nodes
     if not nodes or any(monitor.problem for monitor in found.monitors):  # refused pods are not a matter of labels
         return ""
-    more = f" and {len(nodes) - _NAMED_AT_MOST} more" if nodes[_NAMED_AT_MOST:] else ""
     return (
-        f"GPU nodes without a monitor: {', '.join(nodes[:_NAMED_AT_MOST])}{more}. If that is for want of a known "
+        f"GPU nodes without a monitor: {listed(nodes, _NAMED_AT_MOST)}. If that is for want of a known "
         "label, install with a --node-selector that matches them, or label them nvidia.com/gpu.present=true."
     )
 

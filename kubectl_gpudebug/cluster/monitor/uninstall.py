@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.lookup import get_if_there, list_of
 from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
@@ -13,7 +14,6 @@ from kubectl_gpudebug.monitor.manifest.settings import NAME, NAME_LABEL
 
 _IN_ORDER_OF_REMOVAL = ("PodMonitor", "DaemonSet", "ServiceAccount", "Namespace")
 _IN_EVERY_NAMESPACE = {"serviceaccounts/default", "configmaps/kube-root-ca.crt"}
-_NAMED_AT_MOST = 3
 
 
 class _Version(Object, frozen=True):
@@ -89,8 +89,7 @@ def _reason_to_keep(api: Api, namespace: str) -> str | None:
             others = [name for names in found for name in names]
     except ApiError as error:
         return f"not all that it holds could be listed ({error.message})"
-    more = f" and {len(others) - _NAMED_AT_MOST} more" if others[_NAMED_AT_MOST:] else ""
-    return f"it also holds {', '.join(others[:_NAMED_AT_MOST])}{more}" if others else None
+    return f"it also holds {listed(others)}" if others else None
 
 
 def _others_objects(api: Api, namespace: str, api_version: str) -> Iterator[str]:
