@@ -89,3 +89,28 @@ def test_a_sandbox_under_any_name_and_a_pod_that_waits_are_both_told(cluster, na
     assert having("unknown", checks) >= {"kernel", "architecture", "image-pull"}
     assert "pull secrets (it has none)" in checks["image-pull"]["fix"]
     assert next_command.endswith(f"doctor trainer -n {namespace.name} --image registry.example/gpu-debug:1")
+
+
+def test_a_virtual_machine_a_mig_slice_and_a_claim_are_each_told(cluster, namespace):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": namespace.name}}
+    request = {"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}
+    claim = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": "gpus"}}
+    claims = {"resourceClaims": [{"name": "gpus", "resourceClaimName": "gpus"}]}
+    sliced = {"limits": {"nvidia.com/mig-1g.5gb": 1}, "spec": {"runtimeClassName": namespace.name}}
+    try:
+        namespace.apply(
+            runtime | {"handler": "kata-qemu"},
+            claim | {"spec": {"devices": {"requests": [request]}}},
+            pod_manifest("sliced", SLEEP, gpus=0, **sliced),
+            pod_manifest("claims", SLEEP, gpus=0, spec=claims, resources={"claims": [{"name": "gpus"}]}),
+        )
+        from_pod, from_node = (doctor(namespace, "sliced", "--via", via)[0] for via in ("pod", "node"))
+    finally:
+        cluster.kubectl("delete", "runtimeclass", namespace.name)
+
+    assert (from_pod["runtime"]["status"], from_node["runtime"]["status"]) == ("unknown", "fail")
+    assert "is a virtual machine" in from_pod["runtime"]["detail"]
+    assert from_pod["gpu"]["status"] == "warn"
+    assert "no utilisation of a MIG slice" in from_pod["gpu"]["detail"]
+    claimed = doctor(namespace, "claims")[0]["gpu"]
+    assert (claimed["status"], claimed["detail"]) == ("pass", 'container "main" asks for 2 of gpu.nvidia.com')

@@ -39,6 +39,7 @@ def run(*command, **env):
         ("top --output=w", "wide :4"),
         ("top --sort-by ut", "util :4"),
         ("demo mi", "miner :4"),
+        ("doctor --rbac --for to", "top top-all :4"),
         ("replay --speed 4x ", "gpudebug :8"),
         ("attach --baseline ", ":0"),
         ("attach --duration ", ":4"),

@@ -7,12 +7,13 @@ import yaml
 from typer.testing import CliRunner
 
 from kubectl_gpudebug.analysis.checklist import Check, Checklist
+from kubectl_gpudebug.cluster.doctor.examination import check_version
 from kubectl_gpudebug.cluster.doctor.image import check_delivery
 from kubectl_gpudebug.cluster.doctor.nodes import Node, NodeImage, NodeInfo, NodeStatus, check_platforms
 from kubectl_gpudebug.cluster.doctor.setting import Setting
 from kubectl_gpudebug.cluster.image import ChosenImage
+from kubectl_gpudebug.cluster.nodes import NodeMetadata
 from kubectl_gpudebug.cluster.rights import WAYS
-from kubectl_gpudebug.cluster.top.objects import NodeMetadata
 from kubectl_gpudebug.commands.main import app
 from kubectl_gpudebug.views.checklist import print_text
 
@@ -41,6 +42,21 @@ def doctor(*arguments):
 def test_a_kernel_is_judged_by_what_it_means_for_a_trace(release, status, effect):
     kernel, _ = check_platforms([node(release)])
     assert (kernel.status, effect in kernel.detail) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("release", "from_node", "status"),
+    [
+        ("v1.22.17-eks-0a21954", False, "fail"),
+        ("v1.22.17-eks-0a21954", True, "pass"),
+        ("v1.23.0+k3s1", False, "pass"),
+        ("v1.100.0", False, "pass"),
+        ("devel", False, "unknown"),
+    ],
+)
+def test_a_server_without_ephemeral_containers_fails_unless_the_trace_is_from_the_node(release, from_node, status):
+    check = check_version("prod", release, from_node=from_node)
+    assert (check.status, "--via node" in check.fix) == (status, status == "fail")
 
 
 def test_five_hundred_nodes_take_a_line_for_each_meaning_and_one_old_node_fails_nothing():

@@ -63,9 +63,8 @@ def examine(question: Question) -> Results:
         checks = [from_error("cluster", "fail", error), _choose_image(question, context)[0], *skipped]
         return Results(_in_order(checks), context)
 
-    version = tuple(map(int, re.findall(r"\d{1,9}", release)[:2]))
     image_check, chosen = _choose_image(question, context)
-    checks = [_check_version(question, context, release, version), image_check]
+    checks = [check_version(context.name, release, from_node=question.from_node), image_check]
     image_name = chosen.name if chosen else LOCAL_REPOSITORY
     plan = None
     if question.target:
@@ -74,7 +73,7 @@ def examine(question: Question) -> Results:
         except GpuDebugError as error:
             checks.append(_no_pod(error, question.target, context.namespace))
     setting = Setting(
-        api, version, image_name, plan, question.from_node, question.agent_namespace, question.pull_secrets
+        api, _version_in(release), image_name, plan, question.from_node, question.agent_namespace, question.pull_secrets
     )
 
     with contextlib.closing(Reader(api)) as reader, ThreadPoolExecutor(len(_ORDER)) as pool:
@@ -110,11 +109,16 @@ def _in_order(checks: Iterable[Check]) -> list[Check]:
     return sorted(checks, key=lambda check: _ORDER.index(check.id))
 
 
-def _check_version(question: Question, context: Context, release: str, version: tuple[int, ...]) -> Check:
-    detail = bounded(f'Kubernetes {release[:64]} answers in context "{context.name}"')
+def _version_in(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", release)[:2]))
+
+
+def check_version(context_name: str, release: str, *, from_node: bool) -> Check:
+    version = _version_in(release)
+    detail = bounded(f'Kubernetes {release[:64]} answers in context "{context_name}"')
     if len(version) < 2:
         return Check("cluster", "unknown", f"{detail}, which is no known version")
-    if version < _EPHEMERAL_CONTAINERS_SINCE and not question.from_node:
+    if version < _EPHEMERAL_CONTAINERS_SINCE and not from_node:
         detail += "; ephemeral containers need {}.{}".format(*_EPHEMERAL_CONTAINERS_SINCE)
         return Check("cluster", "fail", detail, "Upgrade the cluster, or use --via node.")
     return Check("cluster", "pass", detail)

@@ -15,6 +15,7 @@ from kubectl_gpudebug.cluster.top.slices import Slice, offers
 from kubectl_gpudebug.errors import GpuDebugError
 
 _CAVEATS = {"mig": "NVML gives no utilisation of a MIG slice", "shared": "a shared GPU's figures include other pods"}
+_DESPITE_CAVEATS = "None is needed: its CUDA calls are traced as on a whole GPU."
 
 
 def of_pod(setting: Setting, reader: Reader, plan: Plan, node: Node | None) -> Check:
@@ -37,7 +38,9 @@ def of_pod(setting: Setting, reader: Reader, plan: Plan, node: Node | None) -> C
     asked = some([f"{each.count or 'a portion'} of {each.resource}" for each in own])
     caveats = [why for kind, why in _CAVEATS.items() if any(each.kind == kind for each in own)]
     detail = f'container "{container}" asks for {asked}' + (f" ({model(node)})" if model(node) else "")
-    return Check("gpu", "warn" if caveats else "pass", bounded("; ".join([detail, *caveats])))
+    if caveats:
+        return Check("gpu", "warn", bounded("; ".join([detail, *caveats])), _DESPITE_CAVEATS)
+    return Check("gpu", "pass", bounded(detail))
 
 
 def of_cluster(setting: Setting, reader: Reader, nodes: Sequence[Node]) -> tuple[Check, list[Node]]:

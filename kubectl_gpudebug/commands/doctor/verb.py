@@ -24,6 +24,12 @@ class Format(StrEnum):
     json = auto()
 
 
+def _ways() -> list[str]:
+    from kubectl_gpudebug.cluster.rights import WAYS
+
+    return list(WAYS)
+
+
 Output = Annotated[Format, typer.Option("--output", "-o", help="json is one document.")]
 Rbac = Annotated[bool, typer.Option("--rbac", help="Print the smallest roles instead. Needs no cluster.")]
 Ways = Annotated[
@@ -31,6 +37,7 @@ Ways = Annotated[
     typer.Option(
         "--for",
         metavar="WAY",
+        autocompletion=_ways,
         help="With --rbac: attach, explain, workloads, top, top-all, via-node, monitor or doctor. May be repeated.",
     ),
 ]
