@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from kubectl_gpudebug.errors import GpuDebugError
 
 _KEPT_LINES = 40
-_QUOTED_CHARACTERS = 400
+_QUOTED_CHARACTERS = 200
 
 Remedies = Sequence[tuple[str, str]]  # a pattern in the output, and the next step; the first that matches wins
 
@@ -44,9 +44,16 @@ class Steps:
         output = "\n".join(tail)
         if process.returncode == 0:
             return output
-        said = tail[-1][-_QUOTED_CHARACTERS:] if tail else f"it exited with code {process.returncode}"
+        said = _end_of(tail[-1]) if tail else f"it exited with code {process.returncode}"
         fitting = (step for pattern, step in (*remedies, _DISK_FULL) if re.search(pattern, output, re.IGNORECASE))
         raise GpuDebugError(f"{words[0]} could not {what}: {said}", next(fitting, "Its output is above."))
+
+
+def _end_of(line: str) -> str:
+    """Builders wrap an error in those of its callers, so the cause comes last."""
+    if len(line) <= _QUOTED_CHARACTERS:
+        return line
+    return "... " + line[-_QUOTED_CHARACTERS:].split(": ", 1)[-1]
 
 
 _DISK_FULL = ("no space left", "Free about 2 GB where the builder keeps its images, and in the temporary folder.")

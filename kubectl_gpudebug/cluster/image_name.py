@@ -33,7 +33,6 @@ class ImageName:
 
 def parse_image(text: str, where: str = "--image") -> ImageName:
     if not (match := _NAME.fullmatch(text)):
-        raise GpuDebugError(
-            f'"{text}" is not a valid image name', f"Give {where} as REGISTRY/NAME:TAG, with the name in lower case."
-        )
+        how = f"without {text.partition('://')[0]}://" if "://" in text else "with the name in lower case"
+        raise GpuDebugError(f'"{text}" is not a valid image name', f"Give {where} as REGISTRY/NAME:TAG, {how}.")
     return ImageName(**match.groupdict())

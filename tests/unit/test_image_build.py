@@ -45,6 +45,7 @@ def test_docker_builds_and_pushes_and_the_digest_is_saved(me):
     me.install("docker", DOCKER)
     done = build(me, "--push", f"{REPOSITORY}:1")
     assert done.stdout == f"{REPOSITORY}@{PUSHED}\n"
+    assert done.stderr.splitlines()[-1].startswith("  kubectl gpu-debug doctor")
     assert "the nodes' architecture is unknown: cannot reach" in done.stderr
     assert ran(me, r"docker build --platform linux/amd64 --tag \S+ --file (\S+)/debug-image/Dockerfile \1")
     assert me.commands[-1] == f"docker push {REPOSITORY}:1"
@@ -118,6 +119,18 @@ def test_a_failure_has_a_cause_and_a_next_step_and_changes_no_config(me, step, o
         build(me, "--push", REPOSITORY)
     assert next_step in failure.value.next_step
     assert me.config.read_text() == V1
+
+
+def test_a_long_failure_is_quoted_from_the_start_of_a_clause_to_its_cause(me):
+    output = f"Error: pushing {'x' * 300}: checking a blob: authentication required"
+    me.install("docker", f'[ "$1" = push ] && echo "{output}" && exit 1\n{DOCKER}')
+    with pytest.raises(GpuDebugError) as failure:
+        build(me, "--push", f"{REPOSITORY}:1")
+    assert failure.value.cause == f"docker could not push {REPOSITORY}:1: ... checking a blob: authentication required"
+
+
+def test_a_registry_given_as_a_url_is_told_to_drop_the_scheme(me):
+    assert "without https://" in build(me, "--push", f"https://{REPOSITORY}").stderr
 
 
 @pytest.mark.parametrize(

@@ -46,3 +46,4 @@ def remember(image: SavedImage) -> None:
     say(f'Saved for context "{image.context}" in {config_path()}.')
     if os.environ.get(VARIABLE) not in (None, "", image.image):
         say(f"warning: {VARIABLE} is set and comes first. To use the saved image: unset {VARIABLE}")
+    say("Next, check that a pod can be traced:\n  kubectl gpu-debug doctor POD -n NAMESPACE")
