@@ -101,8 +101,9 @@ def has_started(pod: Pod, container: str, image: str, pull_advice: str, denial_a
         if _NO_PLATFORM.search(state.waiting.message):
             pull_advice = REBUILD
         elif _DENIED.search(state.waiting.message):
+            answer = state.waiting.message.rpartition(f'"{image}": ')[2]  # each layer of the runtime names the image
             raise GpuDebugError(
-                f'the registry does not let node "{pod.spec.node_name}" pull "{image}": {state.waiting.message}',
+                f'the registry does not let node "{pod.spec.node_name}" pull "{image}": {answer}',
                 denial_advice or pull_advice,
                 reason=PULL_DENIED,
             )

@@ -98,7 +98,7 @@ def find_pods(api: Api, reference: Reference) -> list[Pod]:
             raise
         raise GpuDebugError(
             f'there is no {reference.kind.name} "{reference.name}" in namespace "{namespace}"',
-            f"Give its namespace with -n. To find it: kubectl get {reference.kind.name}s -A",
+            f"Check the name, and the namespace (-n). To find it: kubectl get {reference.kind.name}s -A",
         ) from error
     pods = api.get(pods_path(namespace), PodList, {"labelSelector": str(selector)}).items
     if not pods:

@@ -1,5 +1,6 @@
-"""A verb's --help, with its flags in sections."""
+"""A verb's --help, with its flags in sections, and the help for a word that is no verb."""
 
+import difflib
 import re
 from typing import Any
 
@@ -14,6 +15,7 @@ _SECTIONS = {
 }
 _SECTION_OF = {flag: title for title, flags in _SECTIONS.items() for flag in flags.split()}
 _SMALLEST_SECTION = 3
+_FLAG_FOR = {"help": "--help", "version": "--version"}
 
 
 class _Verb(TyperCommand):
@@ -43,6 +45,15 @@ class _Group(TyperGroup):
         if option:
             option.default = False  # typer would import pydantic to check a None, which doubles a verb's --help
         return option
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        word = args[0]
+        if not ctx.parent and word in _FLAG_FOR:
+            ctx.fail(f"No such command {word!r}. Did you mean {_FLAG_FOR[word]}?")
+        could_be_pod = re.fullmatch(r"[a-z0-9][-a-z0-9./]*", word)
+        if not ctx.parent and could_be_pod and not difflib.get_close_matches(word, self.commands):
+            ctx.fail(f"No such command {word!r}. If it is a pod, put a command first: {ctx.info_name} explain {word}")
+        return super().resolve_command(ctx, args)
 
 
 def use_help_pages(app: typer.Typer) -> None:

@@ -73,7 +73,8 @@ def test_a_pushed_image_is_saved_by_digest_and_pulled_with_the_pods_own_secret(c
     without.wait_until_started()
     denied = namespace.plugin("attach", without.name, env=user)
     assert denied.returncode == 1
-    assert "error: the registry does not let node" in denied.stderr
+    (cause,) = re.findall("error: the registry does not let node .*", denied.stderr)
+    assert cause.count(repository) == 1
     assert "only the pod's own imagePullSecrets, which cannot be changed, and this pod has none" in denied.stderr
     assert shlex.split(denied.stderr.splitlines()[-1]) == [
         *("kubectl", "gpu-debug", "attach", "without", "-n", namespace.name),
