@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 
 from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
-from kubectl_gpudebug.agent.traced import Rig, TracedProcess
+from kubectl_gpudebug.agent.rig import Rig
+from kubectl_gpudebug.agent.traced import TracedProcess
 from kubectl_gpudebug.analysis.units import listed
 
 _MOST_LISTED = 8

@@ -14,8 +14,9 @@ from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.holders import Holders
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.proc import read_proc
+from kubectl_gpudebug.agent.rig import build_rig, trace_start
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
-from kubectl_gpudebug.agent.tracer import Tracer, build_rig, trace_start
+from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

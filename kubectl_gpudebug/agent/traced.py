@@ -5,7 +5,6 @@ import platform
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from kubectl_gpudebug.agent import totals
@@ -13,35 +12,19 @@ from kubectl_gpudebug.agent.address_space import AddressSpace
 from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.governor import Governor
 from kubectl_gpudebug.agent.probes import layout
-from kubectl_gpudebug.agent.probes.calibration import ProbeCost
-from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.functions import APIS, PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.libraries import MappedLibraries
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.plan import Place, Plan, plan
-from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import Change, ThreadChange
-from kubectl_gpudebug.agent.probes.slots import Slots
+from kubectl_gpudebug.agent.rig import Rig
 from kubectl_gpudebug.agent.shadow import ShadowSchedule
 from kubectl_gpudebug.analysis import kernel_support
-from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import ProcessTotals
 from kubectl_gpudebug.records.trace import Api
 
 _BYPASSES_TO_BELIEVE = 5
 _windows = itertools.count(1)
-
-
-@dataclass(frozen=True)
-class Rig:
-    """What all traced processes share."""
-
-    program: Program
-    slots: Slots
-    closer: Closer
-    cost: ProbeCost
-    request: TraceRequest
-    return_probes: bool
 
 
 class TracedProcess:

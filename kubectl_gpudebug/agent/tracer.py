@@ -1,70 +1,28 @@
 """Keeps probes on the target's CUDA processes as they come and go, and reads what the probes found."""
 
 import itertools
-import platform
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
 
-from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent import blind_spots
 from kubectl_gpudebug.agent.announcer import Announcer
 from kubectl_gpudebug.agent.discovery import ProcessStatus, describe
 from kubectl_gpudebug.agent.names.namer import Namer
-from kubectl_gpudebug.agent.probes import calibration, syscalls
-from kubectl_gpudebug.agent.probes.closer import Closer
-from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
 from kubectl_gpudebug.agent.probes.plan import plan
-from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
-from kubectl_gpudebug.agent.probes.slots import MapPart, Slots
+from kubectl_gpudebug.agent.probes.slots import MapPart
+from kubectl_gpudebug.agent.rig import Rig
 from kubectl_gpudebug.agent.stripped import StrippedRuntimes
-from kubectl_gpudebug.agent.traced import Rig, TracedProcess
-from kubectl_gpudebug.analysis import kernel_support
-from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.agent.traced import TracedProcess
 from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import ProcessExit, TraceStart
+from kubectl_gpudebug.records.trace import ProcessExit
 
 Incarnation = tuple[int, ...]
 
 _READING_S = 0.25
 """The CPU time that a scan may spend on the target's files, so that hostile ones cannot hold up the guard."""
-
-
-def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus], *, single_calls: bool = True) -> Rig:
-    method: Literal["multi", "perf"] = "perf"
-    if request.attach_method != "perf" and syscalls.multi_links_filter_by_process():
-        method = "multi"
-    elif request.attach_method == "multi":
-        raise GpuDebugError(
-            f"Linux {platform.release()} has no uprobe_multi that filters by process, which came in 6.10",
-            "Leave out --attach-method, and perf events are used.",
-        )
-    return_probes = _return_probes_are_safe(processes)
-    program, closer = Program(method, single_calls=single_calls), Closer()
-    cost = calibration.measure(program, closer, entry_only=not return_probes)
-    return Rig(program, Slots(program), closer, cost, request, return_probes)
-
-
-def trace_start(rig: Rig | None, at_ns: int, processes: Sequence[ProcessStatus]) -> TraceStart:
-    return TraceStart(
-        at_ns,
-        time.time_ns() - (time.monotonic_ns() - at_ns),
-        __version__,
-        platform.release(),
-        platform.machine(),
-        attach_method=rig.program.method if rig else "none",
-        return_probes=bool(rig and rig.return_probes and _return_probes_are_safe(processes)),
-        apis=APIS,
-    )
-
-
-def _return_probes_are_safe(processes: Sequence[ProcessStatus]) -> bool:
-    filtered = any(process.seccomp_filtered for process in processes)
-    return kernel_support.return_probes_are_safe(platform.machine(), platform.release(), filtered)
 
 
 class Tracer:

@@ -5,18 +5,11 @@ figures are the working process's, so only what the quiet one itself waits for c
 """
 
 from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.lull import lull_of
 from kubectl_gpudebug.analysis.process_facts import main_thread
 from kubectl_gpudebug.analysis.serving import is_known_server
 from kubectl_gpudebug.analysis.stack_meaning import meaning_of
-from kubectl_gpudebug.analysis.standstill import (
-    GPU_BUSY_PCT,
-    PAUSE_FACTOR,
-    WARNING_S,
-    Cause,
-    Standstill,
-    lull_of,
-    uses_gpu,
-)
+from kubectl_gpudebug.analysis.standstill import GPU_BUSY_PCT, PAUSE_FACTOR, WARNING_S, Cause, Standstill, uses_gpu
 from kubectl_gpudebug.analysis.summary import GpuSummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
 

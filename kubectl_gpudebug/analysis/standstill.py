@@ -1,19 +1,16 @@
 """Why a target makes no CUDA calls. `hung`, `idle` and `under-loaded` each report some of the answers."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence
+from kubectl_gpudebug.analysis.lull import COMPILERS, Lull, lull_of
 from kubectl_gpudebug.analysis.process_facts import main_thread, process_label
-from kubectl_gpudebug.analysis.readings import Mean
 from kubectl_gpudebug.analysis.serving import is_known_server, listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.stack_meaning import Meaning, meaning_of
 from kubectl_gpudebug.analysis.summary import ProcessSummary, Summary
-from kubectl_gpudebug.analysis.tenants import others_load_pct
-from kubectl_gpudebug.analysis.timeline import Span, length_s
 
 NOTICE_S = 2.0
 WARNING_S = 8.0
@@ -21,7 +18,6 @@ PAUSE_FACTOR = 3.0
 GPU_BUSY_PCT = 50.0
 BUSY_CORES = 0.2
 LEAST_BYTES_PER_S = 1 << 20
-MOST_OF_TRACE = 0.8
 
 # In order of precedence: one process that saves, compiles or lacks data explains why the others wait.
 Cause = Literal[
@@ -29,25 +25,8 @@ Cause = Literal[
     "prompt", "asleep", "unknown",
 ]  # fmt: skip
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
-_COMPILERS = re.compile(r"(?:nvcc|cicc|ptxas|cc1|cc1plus|cudafe\+\+|ninja|g\+\+|gcc|clang\S*|ld)$")
 _NOTEBOOK = re.compile(r"ipykernel|\bipython\b")
 _BY_STACK: dict[Meaning | None, Cause] = {"collective": "peers", "sync": "gpu", "prompt": "prompt"}
-
-
-@dataclass(frozen=True)
-class Lull:
-    """The figures of the quiet time alone."""
-
-    quiet_s: float
-    utilization_pct_by_gpu: dict[str, float]  # less what is proven to be another tenant's
-    written_bytes_per_s: float
-    read_bytes_per_s: float
-    programs: tuple[tuple[str, float], ...]
-
-    def utilization_pct(self, process: ProcessSummary | None = None) -> float | None:
-        """Of the busiest of its GPUs, or of all where those are unknown."""
-        own = process and process.gpu_uuids
-        return max((pct for uuid, pct in self.utilization_pct_by_gpu.items() if not own or uuid in own), default=None)
 
 
 @dataclass(frozen=True)
@@ -81,29 +60,6 @@ def standstill(evidence: Evidence) -> Standstill | None:
     return Standstill(cause, lull, showing, sum(its in ("gpu", "peers") and its != cause for its in causes))
 
 
-def lull_of(evidence: Evidence, quiet_s: float) -> Lull:
-    spans = _last_spans(evidence.timeline, quiet_s)
-    seconds = length_s(spans) or 1
-    host = evidence.summary.host
-    sizes: Counter[str] = sum((span.host_bytes for span in spans), Counter())
-    own_network = not (host and host.host_network)
-    means: dict[str, Mean] = {}
-    for span in spans:
-        for uuid, gpu in span.gpus.items():
-            means.setdefault(uuid, Mean()).merge(gpu.utilization_pct)
-    others_pct = _others_pct(evidence.summary)
-    whole = quiet_s >= MOST_OF_TRACE * evidence.summary.duration_s
-    return Lull(
-        quiet_s=quiet_s,
-        utilization_pct_by_gpu={
-            uuid: max(0, mean.value - others_pct.get(uuid, 0)) for uuid, mean in means.items() if mean.value is not None
-        },
-        written_bytes_per_s=(sizes["disk_written"] + own_network * sizes["network_sent"]) / seconds,
-        read_bytes_per_s=(sizes["disk_read"] + own_network * sizes["network_received"]) / seconds,
-        programs=tuple(each for each in (host.busy_programs if host else ()) if whole or _COMPILERS.match(each[0])),
-    )
-
-
 def whereabouts(process: ProcessSummary) -> str:
     """Where the process is, as far as that is known, as a sentence without its full stop."""
     who = process_label(process).capitalize() + ("" if process.rank is None else f" (rank {process.rank})")
@@ -124,27 +80,6 @@ def whereabouts(process: ProcessSummary) -> str:
 def uses_gpu(process: ProcessSummary) -> bool:
     """A launcher or an API front end maps the libraries too."""
     return bool(process.gpu_uuids or process.activity.called or process.activity.waiting_in)
-
-
-def _others_pct(summary: Summary) -> dict[str, float]:
-    """Load that NVML credits to nobody may be an untraced process's, or the endless kernel that a thread spins for."""
-    threads = [main_thread(process) for process in summary.processes if not process.exited]
-    asleep = bool(threads) and all(thread and thread.usual_state == "sleeping" for thread in threads)
-    return {
-        gpu.uuid: others_load_pct(gpu, summary)
-        for gpu in summary.gpus
-        if asleep or gpu.others_utilization_pct is not None
-    }
-
-
-def _last_spans(spans: tuple[Span, ...], seconds: float) -> list[Span]:
-    """Less a second at the start, which NVML's readings lag by."""
-    taken, left_ns = [], (seconds - 1) * 1e9
-    for span in reversed(spans):
-        if (left_ns := left_ns - span.duration_ns) < 0:
-            break
-        taken.append(span)
-    return taken
 
 
 def _cause(process: ProcessSummary, lull: Lull, summary: Summary) -> Cause:
@@ -189,7 +124,7 @@ def _host_work(process: ProcessSummary, meaning: Meaning | None, lull: Lull, sum
     helped = sum(cores for _, cores in lull.programs) >= BUSY_CORES and not gpu_busy
     writing = lull.written_bytes_per_s >= LEAST_BYTES_PER_S
     unmeasured = process.host is None
-    if any(_COMPILERS.match(name) for name, _ in lull.programs):
+    if any(COMPILERS.match(name) for name, _ in lull.programs):
         return "compile"
     if meaning == "compile" and (computing or helped or moving or unmeasured):
         return "compile"

@@ -204,3 +204,12 @@ LISTENING = {"ports": (8000,), "channel": "do_select"}
 )
 def test_stalls_are_waits_for_requests_only_in_a_server(stack, facts, serves):
     assert [finding.id for finding in findings(stalling(stack, **facts))] == ["under-loaded"] * serves
+
+
+def test_a_process_whose_pid_is_unknown_is_not_called_none():
+    evidence = trace("barrier", busy=100)
+    nameless = tuple(replace(each, pid=None) for each in evidence.summary.processes)
+
+    (finding,) = findings(Evidence(replace(evidence.summary, processes=nameless), evidence.timeline))
+
+    assert finding.evidence[0].startswith("A process has stayed at")

@@ -17,7 +17,7 @@ from kubectl_gpudebug.agent.node.outlet import Sink
 from kubectl_gpudebug.agent.node.watch import ContainerWatch, Setting, oldest
 from kubectl_gpudebug.agent.nvml.allotment import device_nodes
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.tracer import build_rig
+from kubectl_gpudebug.agent.rig import build_rig
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

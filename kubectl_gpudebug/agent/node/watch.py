@@ -17,8 +17,8 @@ from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.outlet import Outlet, Sink
 from kubectl_gpudebug.agent.node.share import GpuShare, allotted
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.traced import Rig
-from kubectl_gpudebug.agent.tracer import Tracer, trace_start
+from kubectl_gpudebug.agent.rig import Rig, trace_start
+from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Target
 

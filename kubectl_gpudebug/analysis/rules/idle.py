@@ -4,14 +4,13 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
+from kubectl_gpudebug.analysis.lull import Lull, lull_of
 from kubectl_gpudebug.analysis.standstill import (
     BUSY_CORES,
     LEAST_BYTES_PER_S,
     NOTICE_S,
     WARNING_S,
     Cause,
-    Lull,
-    lull_of,
     standstill,
     whereabouts,
 )
