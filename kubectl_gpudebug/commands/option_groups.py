@@ -77,6 +77,9 @@ class Route:
         if not self.from_node and (self.agent_namespace is not None or self.pull_secrets):
             raise typer.BadParameter("--agent-namespace and --agent-pull-secret need --via node")
         checked_namespace(self.agent_namespace, "--agent-namespace")
+        for secret in self.pull_secrets or ():
+            if not re.fullmatch(r"[a-z0-9][-a-z0-9.]*", secret):  # the API server takes any text here
+                raise typer.BadParameter(f"{secret!r} is not a secret's name", param_hint="--agent-pull-secret")
 
     @property
     def from_node(self) -> bool:

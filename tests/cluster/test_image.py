@@ -80,6 +80,8 @@ def test_a_pushed_image_is_saved_by_digest_and_pulled_with_the_pods_own_secret(c
         *("kubectl", "gpu-debug", "attach", "without", "-n", namespace.name),
         *("--via", "node", "--agent-namespace", namespace.name, "--agent-pull-secret", "SECRET"),
     ]
+    misnamed = namespace.plugin("attach", without.name, "--via", "node", "--agent-pull-secret", "logni", env=user)
+    assert f'No login in namespace "{namespace.name}" let it in (tried: logni)' in misnamed.stderr
 
     trainer.wait_until_started()
     traced = namespace.plugin("attach", trainer.name, "--duration", "2s", "-o", "json", env=user)

@@ -12,6 +12,7 @@ from kubectl_gpudebug.commands.main import app
         ("trainer-0 -n ml", "put a command first: kubectl gpu-debug explain trainer-0"),
         ("deploy/serve", "kubectl gpu-debug explain deploy/serve"),
         ("explian trainer-0", "Did you mean 'explain'"),
+        ("attach pod --via node --agent-pull-secret SECRET", "'SECRET' is not a secret's name"),
         ("help", "Did you mean --help?"),
         ("version", "Did you mean --version?"),
         ("image trainer-0", "No such command 'trainer-0'.\n"),

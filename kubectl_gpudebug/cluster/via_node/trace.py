@@ -128,9 +128,17 @@ class NodeTrace:
                     + current.status.message,
                     f"See what the node has left with: kubectl describe node {self.job.node}",
                 )
-            if has_started(current, CONTAINER, self.job.image, _PULL_ADVICE):
+            if has_started(current, CONTAINER, self.job.image, _PULL_ADVICE, self._denial_advice()):
                 return current
         raise GpuDebugError(f"the agent's pod did not start within {START_LIMIT_S // 60} minutes", self._see_events())
+
+    def _denial_advice(self) -> str | None:
+        if not (secrets := ", ".join(self.job.pull_secrets)):
+            return None
+        return (
+            f'No login in namespace "{self.job.namespace}" let it in (tried: {secrets}). '
+            "Name a docker-registry secret of that namespace, for this registry, with --agent-pull-secret."
+        )
 
     def _session(self, agent: Pod) -> Session:
         # The container may have restarted while the image was pulled.
