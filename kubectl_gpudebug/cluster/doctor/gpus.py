@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.analysis.units import counted
+from kubectl_gpudebug.analysis.units import counted, listed
 from kubectl_gpudebug.cluster.doctor.nodes import Node
-from kubectl_gpudebug.cluster.doctor.setting import Setting, bounded, some, unreadable
+from kubectl_gpudebug.cluster.doctor.setting import Setting, bounded, unreadable
 from kubectl_gpudebug.cluster.preflight import Plan
 from kubectl_gpudebug.cluster.top import objects
 from kubectl_gpudebug.cluster.top.allocations import capacity, claim_allocations, model, resource_allocations
@@ -35,7 +35,7 @@ def of_pod(setting: Setting, reader: Reader, plan: Plan, node: Node | None) -> C
             "If another container has the GPU, choose it with -c. One given by NVIDIA_VISIBLE_DEVICES is still traced."
         )
         return Check("gpu", "warn", f'container "{container}" does not ask for a GPU', fix)
-    asked = some([f"{each.count or 'a portion'} of {each.resource}" for each in own])
+    asked = listed([f"{each.count or 'a portion'} of {each.resource}" for each in own])
     caveats = [why for kind, why in _CAVEATS.items() if any(each.kind == kind for each in own)]
     detail = f'container "{container}" asks for {asked}' + (f" ({model(node)})" if model(node) else "")
     if caveats:
@@ -59,6 +59,6 @@ def of_cluster(setting: Setting, reader: Reader, nodes: Sequence[Node]) -> tuple
         return Check("gpu", "fail", f"no GPU is offered by the cluster's {counted(len(nodes), 'node')}", fix), gpu_nodes
     detail = f"GPUs are offered by {len(offering):,} of {counted(len(nodes), 'node')}"
     if bare := [node.metadata.name for node in gpu_nodes if node.metadata.name not in offering]:
-        detail += f"; labelled with a GPU but offering none: {some(bare)}"
+        detail += f"; labelled with a GPU but offering none: {listed(bare)}"
         return Check("gpu", "warn", detail, f"See why with:\n  kubectl describe node {bare[0]}"), gpu_nodes
     return Check("gpu", "pass", detail), gpu_nodes

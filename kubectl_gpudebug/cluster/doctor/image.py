@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.analysis.checklist import Check, Status
-from kubectl_gpudebug.analysis.units import counted
+from kubectl_gpudebug.analysis.units import counted, listed
 from kubectl_gpudebug.cluster.doctor.nodes import Node
-from kubectl_gpudebug.cluster.doctor.setting import Setting, some
+from kubectl_gpudebug.cluster.doctor.setting import Setting
 from kubectl_gpudebug.cluster.image import ChosenImage
 from kubectl_gpudebug.cluster.image_name import parse_image
 
@@ -23,7 +23,7 @@ def check_delivery(setting: Setting, image: ChosenImage, nodes: Sequence[Node]) 
     built_for = {platform.split("/")[1] for platform in image.platforms if "/" in platform}
     architectures = {node.status.node_info.architecture for node in nodes} - {""}
     if built_for and (unserved := architectures - built_for):
-        detail = f"it was built for {some(sorted(built_for))}, not for {some(sorted(unserved))}"
+        detail = f"it was built for {listed(sorted(built_for))}, not for {listed(sorted(unserved))}"
         status: Status = "fail" if unserved == architectures else "warn"
         return Check("image-pull", status, detail, f"Build it again:\n  {image.rebuild}")
 
@@ -46,7 +46,7 @@ def _about_secrets(setting: Setting) -> str:
     has = ""
     if setting.plan:
         names = [secret.name[:253] for secret in setting.plan.pod.spec.image_pull_secrets if secret.name]
-        has = f" ({some(names) or 'it has none'})".replace("\n", " ")
+        has = f" ({listed(names) or 'it has none'})".replace("\n", " ")
     return (
         f"An ephemeral container can use only the node's logins and the pod's own pull secrets{has}. "
         "If the registry needs another, use --via node --agent-pull-secret NAME."

@@ -5,9 +5,9 @@ from typing import NamedTuple, get_args
 
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.analysis.checklist import Check, Status
-from kubectl_gpudebug.analysis.units import counted
+from kubectl_gpudebug.analysis.units import counted, listed
 from kubectl_gpudebug.cluster import nodes as plain
-from kubectl_gpudebug.cluster.doctor.setting import bounded, some
+from kubectl_gpudebug.cluster.doctor.setting import bounded
 from kubectl_gpudebug.cluster.nodes import NODES, NodeInfo
 from kubectl_gpudebug.cluster.objects import Object
 from kubectl_gpudebug.cluster.top.reader import Reader
@@ -86,7 +86,7 @@ def _summed_up(
         values = sorted({value(node.status.node_info)[:64] or "n/a" for node in groups[meaning]})
         first, count = groups[meaning][0].metadata.name, len(groups[meaning])
         where = first if count == 1 else f"{counted(count, 'node')}, such as {first}"
-        lines.append(bounded(f"{some(values)} on {where}: {meaning.effect}"))
+        lines.append(bounded(f"{listed(values)} on {where}: {meaning.effect}"))
     worst = meanings[0]
     status = "warn" if worst.status == "fail" and meanings[-1].status != "fail" else worst.status
     return Check(id, status, "\n".join(lines), worst.fix)

@@ -10,7 +10,6 @@ from kubectl_gpudebug.cluster.preflight import Plan
 from kubectl_gpudebug.errors import GpuDebugError
 
 _LONGEST_TEXT = 600
-_NAMED_AT_MOST = 3
 
 
 @dataclass(frozen=True)
@@ -45,11 +44,6 @@ def ask_for(ways: Sequence[str], namespace: str, *flags: str) -> str:
 def rbac_command(ways: Sequence[str], namespace: str, *flags: str) -> str:
     chosen = [word for way in ways for word in ("--for", way)]
     return shlex.join(["kubectl", "gpu-debug", "doctor", "--rbac", *chosen, "-n", namespace, *flags])
-
-
-def some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_AT_MOST
-    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")
 
 
 def bounded(text: str) -> str:

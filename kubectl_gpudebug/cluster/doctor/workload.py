@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.checklist import Check
+from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.cluster import preflight
-from kubectl_gpudebug.cluster.doctor.setting import Setting, from_error, some, unreadable
+from kubectl_gpudebug.cluster.doctor.setting import Setting, from_error, unreadable
 from kubectl_gpudebug.cluster.lookup import list_of
 from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.preflight import RUNTIME_CLASSES, Plan, RuntimeClass, is_gvisor
@@ -70,6 +71,6 @@ def _of_cluster(setting: Setting) -> Check:
     if names := [
         name for name, how in classes.items() if is_gvisor(name, how) or re.search(_IN_A_MACHINE, f"{name} {how}")
     ]:
-        detail = f"the node's probes cannot reach pods of the runtime classes {some(names)}"
+        detail = f"the node's probes cannot reach pods of the runtime classes {listed(names)}"
         return Check("runtime", "warn", detail, "Name a TARGET to see whether it is one of them.")
     return Check("runtime", "pass", "no runtime class is a known sandbox")

@@ -1,7 +1,6 @@
 """`doctor`: what would work here and what to fix, or the roles to ask for."""
 
 import sys
-from enum import StrEnum, auto
 from typing import Annotated
 
 import typer
@@ -17,11 +16,7 @@ from kubectl_gpudebug.commands.option_groups import (
     checked_namespace,
     with_groups,
 )
-
-
-class Format(StrEnum):
-    text = auto()
-    json = auto()
+from kubectl_gpudebug.commands.options import TextOrJson
 
 
 def _ways() -> list[str]:
@@ -30,7 +25,7 @@ def _ways() -> list[str]:
     return list(WAYS)
 
 
-Output = Annotated[Format, typer.Option("--output", "-o", help="json is one document.")]
+Output = Annotated[TextOrJson, typer.Option("--output", "-o", help="json is one document.")]
 Rbac = Annotated[bool, typer.Option("--rbac", help="Print the smallest roles instead. Needs no cluster.")]
 Ways = Annotated[
     list[str] | None,
@@ -53,7 +48,7 @@ def doctor(
     *,
     container: options.Container = None,
     image: options.Image = None,
-    output: Output = Format.text,
+    output: Output = TextOrJson.text,
     via: ViaChoice = Via.pod,
     agent_namespace: AgentNamespace = None,
     pull_secrets: PullSecrets = None,
@@ -82,7 +77,7 @@ def doctor(
         agent = checked_namespace(agent_namespace, "--agent-namespace") or home
         sources = checked_namespace(source_namespace, "--source-namespace") or home
         chosen = ways or (["via-node"] if via is Via.node else [])
-        print_roles(chosen, {"namespace": home, "agent": agent, "sources": sources}, as_json=output is Format.json)
+        print_roles(chosen, {"namespace": home, "agent": agent, "sources": sources}, as_json=output is TextOrJson.json)
         return
     if ways or source_namespace is not None:
         raise typer.BadParameter("--for and --source-namespace need --rbac")
@@ -94,6 +89,6 @@ def doctor(
     from kubectl_gpudebug.views.checklist import print_json, print_text
 
     checklist = make_checklist(target, container, image, route, access.cluster())
-    (print_json if output is Format.json else print_text)(checklist, sys.stdout)
+    (print_json if output is TextOrJson.json else print_text)(checklist, sys.stdout)
     if not checklist.ok:
         raise typer.Exit(1)
