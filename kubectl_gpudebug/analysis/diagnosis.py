@@ -7,13 +7,15 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis import rules
+from kubectl_gpudebug.analysis import rules, units
 from kubectl_gpudebug.analysis.counters import with_counters
 from kubectl_gpudebug.analysis.evidence import Evidence, Rule
+from kubectl_gpudebug.analysis.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.summary import Finding, Summary, Verdict
 
 LEAST_DURATION_S = 2.0
 LEAST_TRACED_S = 0.3
+LEAST_BUSY_PCT = 50.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
 _ABOUT_A_SUSPECT = ("suspected-mining", "unapproved-kernel", "d2h-spike")
@@ -84,5 +86,14 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
     if not summary.calls:
         return "No CUDA call was seen. Trace for longer, or again when the job is working"
     if summary.time.gpu_busy_pct is None:
+        if any(gpu.utilization_pct is not None for gpu in summary.gpus):
+            return "Why the GPU was idle is unknown; the blind spots say what is missing"
         return "How busy the GPU was is unknown; the blind spots say why"
+    if summary.time.gpu_busy_pct < LEAST_BUSY_PCT and not found and not _serves(summary):
+        idle = units.percent(100 - summary.time.gpu_busy_pct)
+        return f"The GPU was idle {idle} of the time, and the calls do not show why"
     return None
+
+
+def _serves(summary: Summary) -> bool:
+    return all(decodes(process) or is_known_server(process) for process in summary.processes if process.calls)

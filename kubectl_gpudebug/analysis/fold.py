@@ -95,6 +95,7 @@ class Fold:
                 tally = self.processes.get(record.process).tally
                 self.processes.names.add(record)
                 tally.settle(record.handle)
+                self._pace.add(record)
             case Process():
                 self.processes.get(record.id).details = record
             case ProcessExit() if record.process in self.processes.listed:

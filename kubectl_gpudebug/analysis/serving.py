@@ -47,15 +47,15 @@ def waits_for_requests(process: ProcessSummary, sites: Sequence[Site]) -> bool:
         # Either its own loop sleeps on a socket, or a thread that serves waits for the one that listens.
         if share_pct(sites, "lock") >= LEAST_SHARE_PCT:
             return known_server or (on_a_socket and not has_workers)
-        return on_a_socket and not has_workers and (not process.calls or _decodes(process))
-    return known_server or _decodes(process) or not (process.calls or has_workers)
+        return on_a_socket and not has_workers and (not process.calls or decodes(process))
+    return known_server or decodes(process) or not (process.calls or has_workers)
 
 
 def _trains(process: ProcessSummary) -> bool:
     return any(kernel.named and _TRAINING_KERNELS.search(kernel.name[:500]) for kernel in (process.kernels or ())[:50])
 
 
-def _decodes(process: ProcessSummary) -> bool:
+def decodes(process: ProcessSummary) -> bool:
     """It replays graphs, takes little in, and reads a few tokens back each time."""
     graphs = sum(call.count for call in process.calls or () if call.operation == "graph")
     sizes = {copy.direction: copy.bytes / copy.count for copy in process.copies or () if copy.count}

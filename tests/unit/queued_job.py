@@ -11,8 +11,13 @@ from kubectl_gpudebug.records.trace import Api, TraceStart
 from tests.unit import traces
 from tests.unit.traces import DOWNLOAD, EPOCH, HALF, LAUNCH, SYNC, UPLOAD
 
-APIS = (*traces.APIS, Api("cuGraphLaunch", "graph", "driver"), Api("cuMemcpyPeerAsync", "copy", "driver"))
-GRAPH, PEER = len(traces.APIS), len(traces.APIS) + 1
+APIS = (
+    *traces.APIS,
+    Api("cuGraphLaunch", "graph", "driver"),
+    Api("cuMemcpyPeerAsync", "copy", "driver"),
+    Api("cuMemFree", "free", "driver"),
+)
+GRAPH, PEER, FREE = range(len(traces.APIS), len(APIS))
 DIRECTIONS = {UPLOAD: "HtoD", DOWNLOAD: "DtoH", PEER: "PtoP"}
 START = TraceStart(EPOCH, 0, "0.1.0", "6.12.0", "x86_64", "multi", True, APIS)
 CALL_NS = 5000
@@ -48,9 +53,9 @@ class Job:
         self.now_ns += round(us * 1000)
         self._stalled_ns += max(0, min(us * 1000, self.now_ns - self._done_ns)) if us >= 1000 else 0
 
-    def launch(self, us, count=1, pause_us=0, api=LAUNCH):
-        for handle in range(1, count + 1):
-            self._call(api, handle)
+    def launch(self, us, count=1, pause_us=0, api=LAUNCH, handle=None, threads=256_000):
+        for number in range(1, count + 1):
+            self._call(api, handle or number, threads=threads)
             self.kernels.append(self._queue(us * 1000))
             self.work(pause_us)
 
@@ -62,14 +67,17 @@ class Job:
         self.copy(DOWNLOAD, 4)
         self._call(SYNC, 0, waits=True)
 
+    def wait(self, api):
+        self._call(api, 0, waits=True)
+
     def _queue(self, duration_ns):
         start_ns = max(self.now_ns, self._done_ns)
         self._done_ns = start_ns + round(duration_ns)
         return start_ns, self._done_ns
 
-    def _call(self, api, subject, waits=False, pageable=False):
+    def _call(self, api, subject, waits=False, pageable=False, threads=256_000):
         end_ns = max(self.now_ns, self._done_ns if waits else 0) + CALL_NS
-        self.calls.append(Call(self.now_ns, end_ns, api, subject, pageable=pageable))
+        self.calls.append(Call(self.now_ns, end_ns, api, subject, threads, pageable))
         self.now_ns = end_ns
 
 

@@ -2,7 +2,8 @@ import gzip
 
 import pytest
 
-from tests.gpusim.scenarios.sim.table import TableError, kernel_spans_ns, lap_ns, read_table
+from kubectl_gpudebug.agent.names.demangle import demangle
+from tests.gpusim.scenarios.sim.table import TableError, kernel_spans_ns, lap_ns, read_table, symbol_of
 
 TABLE = """\
 start_us,dur_us,api,gpu_start_us,gpu_end_us
@@ -38,3 +39,10 @@ def test_a_table_that_cannot_be_played_is_refused_with_the_cause(tmp_path, conte
     (tmp_path / "table").write_bytes(content)
     with pytest.raises(TableError, match=cause):
         read_table(tmp_path / "table")
+
+
+def test_a_demangled_name_becomes_a_symbol_with_the_same_words():
+    symbol = symbol_of("void at::native::(anonymous namespace)::fill<4, at::native::Gelu>(int)")
+    assert "at::native::fill<Gelu, int," in demangle([symbol])[symbol]
+    assert symbol != symbol_of("void at::native::(anonymous namespace)::fill<2, at::native::Gelu>(int)")
+    assert symbol_of("volta_sgemm_128x64_nn") == "volta_sgemm_128x64_nn"

@@ -137,6 +137,6 @@ def test_the_sample_stays_bounded_and_spread_over_the_trace():
     sample = EventSample()
     for number in range(100):
         sample.add(traces.EventBatch(traces.batch(traces.event(start_ns=number)).packed * RUN_EVENTS))
-    numbers = [run.stretches(1, APIS)[0].submissions[0].at_ns for run in sample.runs()]
+    numbers = [run.stretches(1, APIS, {})[0].submissions[0].at_ns for run in sample.runs()]
     assert len(numbers) <= MAX_RUNS
     assert numbers == list(range(0, 100, 16))

@@ -6,7 +6,10 @@ from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost, ThreadState
 from kubectl_gpudebug.analysis.rules import input_starved, sync_bound, transfer_bound
 from kubectl_gpudebug.analysis.stacks import Site, Sites
+from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.stacks import Frame
+from kubectl_gpudebug.records.totals import CallTotals
+from tests.unit import traces
 from tests.unit.queued_job import GRAPH, PEER, UPLOAD, Job, records, training
 
 OURS = ("input-starved", "launch-bound", "sync-bound", "transfer-bound", "pageable-copies")
@@ -82,6 +85,23 @@ def test_the_costlier_cause_comes_first():
 
     assert both(25) == ["launch-bound", "input-starved"]
     assert both(120) == ["input-starved", "launch-bound"]
+
+
+def test_a_mostly_idle_gpu_that_nothing_explains_is_not_called_healthy_unless_it_serves():
+    job = Job(training())
+    job.kernels = job.kernels[::4]
+    unexplained = summarize(records(job))
+    assert (unexplained.verdict, unexplained.findings) == ("inconclusive", ())
+    assert "idle 75% of the time" in unexplained.inconclusive_reason
+    assert summarize(records(Job(decoder(100, tokens=20, pause_ms=200)))).verdict == "healthy"
+
+
+def test_without_return_probes_it_is_the_cause_that_is_unknown_and_not_the_utilisation():
+    traced = [traces.process(), traces.start(return_probes=False)]
+    for number in range(8):
+        calls = traces.totals(calls=[CallTotals(traces.LAUNCH, 100)])
+        traced += GpuSample("GPU-0", 0, 40), traces.interval(number, calls)
+    assert summarize(traced).inconclusive_reason.startswith("Why the GPU was idle is unknown")
 
 
 def test_a_short_trace_proves_nothing():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from kubectl_gpudebug.analysis.pace.kernel_work import Families
 from kubectl_gpudebug.analysis.pace.stretch import Stretch, read_stretch
 from kubectl_gpudebug.records.events import EVENT, Event, EventBatch, EventFlag
 from kubectl_gpudebug.records.trace import Api
@@ -14,23 +15,25 @@ _PROCESS, _FLAGS = Event._fields.index("process"), Event._fields.index("flags")
 
 
 class Run:
-    def __init__(self, packed: bytes = b"") -> None:
-        self.packed = packed
-        self._stretches: dict[int, list[Stretch]] | None = None
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+        self._families: Families | None = None
+        self._stretches: dict[int, list[Stretch]] = {}
 
-    def stretches(self, process: int, apis: Sequence[Api]) -> list[Stretch]:
-        if self._stretches is None:
+    def stretches(self, process: int, apis: Sequence[Api], families: Families) -> list[Stretch]:
+        """A kernel's name may come after its launches, which are then read again."""
+        if families != self._families:
+            self._families = families
             self._stretches = {
-                id: [read_stretch(events, apis) for events in parts if len(events) > 1]
+                id: [read_stretch(events, apis, id, families) for events in parts if len(events) > 1]
                 for id, parts in self._unbroken().items()
             }
-            self.packed = b""
         return self._stretches.get(process, [])
 
     def _unbroken(self) -> dict[int, list[list[tuple[int, ...]]]]:
         parts: defaultdict[int, list[list[tuple[int, ...]]]] = defaultdict(lambda: [[]])
         after_pause = int(EventFlag.AFTER_PAUSE)
-        for event in EVENT.iter_unpack(self.packed):
+        for event in EVENT.iter_unpack(self._packed):
             own = parts[event[_PROCESS]]
             if event[_FLAGS] & after_pause:
                 own.append([])

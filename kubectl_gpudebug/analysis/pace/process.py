@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.pace.event_sample import Run
 from kubectl_gpudebug.analysis.pace.host_time import HostTime, Shares, ThreadTime
+from kubectl_gpudebug.analysis.pace.kernel_work import Families
 from kubectl_gpudebug.analysis.pace.queue_model import Fit, fit_queue, fit_totals, surely_idle
 from kubectl_gpudebug.analysis.pace.steps import calls_per_step
 from kubectl_gpudebug.analysis.pace.stretch import Stretch
@@ -56,12 +57,13 @@ class Model:
     process: int
     apis: Sequence[Api]
     runs: Sequence[Run]
+    families: Families
     shares: Shares
     _fitted: tuple[float | None, Fit] | None = None
 
     @cached_property
     def stretches(self) -> list[Stretch]:
-        found = [stretch for run in self.runs for stretch in run.stretches(self.process, self.apis)]
+        found = [stretch for run in self.runs for stretch in run.stretches(self.process, self.apis, self.families)]
         return found if sum(stretch.calls for stretch in found) >= _LEAST_SAMPLED_CALLS else []
 
     @cached_property

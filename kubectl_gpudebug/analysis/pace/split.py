@@ -9,18 +9,20 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.pace.event_sample import EventSample
 from kubectl_gpudebug.analysis.pace.host_time import HostTime
 from kubectl_gpudebug.analysis.pace.host_time import ThreadTime as ThreadTime
+from kubectl_gpudebug.analysis.pace.kernel_work import Family, family_of
 from kubectl_gpudebug.analysis.pace.process import Model, pace_of, split
 from kubectl_gpudebug.analysis.pace.process import ProcessPace as ProcessPace
 from kubectl_gpudebug.analysis.pace.process import TimeSplit as TimeSplit
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import TraceStart
+from kubectl_gpudebug.records.trace import KernelName, TraceStart
 
 ACTIVE_PCT = 1.0
 _ALIKE_PCT = 10.0
 _REFIT_GROWTH = 1.25
 _MAX_FOLLOWED = 256  # processes, and GPUs
+_MAX_KERNELS = 16_384
 
 Readings = Mapping[str, tuple[float, int]]  # for each GPU, the sum and the number of its utilisation readings so far
 
@@ -39,17 +41,22 @@ class Pace:
         self._start: TraceStart | None = None
         self._sample = EventSample()
         self._processes: dict[int, _Process] = {}
+        self._families: dict[tuple[int, int], Family] = {}
         self._readings: dict[str, tuple[float, int]] = {}
         self._before_interval: Readings = {}
         self._duration_ns = 0
         self._refit_at_ns = 0.0
 
-    def add(self, record: TraceStart | EventBatch | Interval | GpuSample) -> None:
+    def add(self, record: TraceStart | EventBatch | Interval | GpuSample | KernelName) -> None:
         match record:
             case EventBatch():
                 self._sample.add(record)
             case TraceStart():
                 self._start = record
+            case KernelName():
+                self._families.pop((record.process, record.handle), None)
+                if len(self._families) < _MAX_KERNELS and (family := family_of(record)):
+                    self._families[record.process, record.handle] = family
             case Interval() if self._start:
                 self._add_interval(record, self._start)
             case GpuSample(utilization_pct=float() | int() as busy_pct) if 0 <= busy_pct <= 100:
@@ -97,10 +104,11 @@ class Pace:
         # The records alone decide when the model is renewed, so that a replay gives the figures of the live view.
         if self._duration_ns >= self._refit_at_ns:
             self._refit_at_ns = self._duration_ns * _REFIT_GROWTH
-            runs = self._sample.runs()
+            runs, families = self._sample.runs(), dict(self._families)
             for id, process in self._processes.items():
                 if process.host.traced_ns:
-                    process.model, process.modelled = Model(id, start.apis, runs, process.host.shares()), process.last
+                    process.model = Model(id, start.apis, runs, families, process.host.shares())
+                    process.modelled = process.last
 
     def _gpu_time(self, busy_pct: float, feeder: _Process, pace: ProcessPace) -> TimeSplit:
         """Idle time divides as it does for the process that makes most calls. While that is absent, it is a stall."""

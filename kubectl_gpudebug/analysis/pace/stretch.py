@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
+from kubectl_gpudebug.analysis.pace.kernel_work import GRAPH_WORK, MEMSET_WORK, Families, kernel_works
 from kubectl_gpudebug.analysis.pace.links import BYTES_PER_NS, SLOWEST_BYTES_PER_NS
 from kubectl_gpudebug.records.events import DIRECTIONS, Event, EventFlag
 from kubectl_gpudebug.records.trace import Api
@@ -14,14 +16,10 @@ WAIT_NS = 200_000  # a sync or a copy that takes longer was waiting for the GPU
 _MERGE_NS = 300_000  # launches this close together count as one, which makes the model several times faster
 _CALLS_BEFORE_UPLOAD = 8
 _INSTANT_COPY_NS = 10_000
+_FREES = ("cuMemFree", "cudaFree")  # they wait for the whole device
 
-# A kernel's length is not seen. It grows with its threads, but more slowly, as small kernels do not fill the GPU.
-_WORK_EXPONENT = 0.75
-_USUAL_THREADS = 1000 * 256
-_GRAPH_WORK = 30.0
-_MEMSET_WORK = 0.02
-
-_STREAM, _API = Event._fields.index("stream"), Event._fields.index("api")
+_SUBJECT, _STREAM, _API = map(Event._fields.index, ("subject", "stream", "api"))
+_SHAPE = slice(Event._fields.index("grid_x"), Event._fields.index("block_z") + 1)
 _UPLOADS = {DIRECTIONS.index("HtoD"), DIRECTIONS.index("unknown")}
 _ON_HOST = _UPLOADS | {DIRECTIONS.index("DtoH")}
 _COPY_BYTES_PER_NS = {index: BYTES_PER_NS[direction] for index, direction in enumerate(DIRECTIONS)}
@@ -53,12 +51,14 @@ class Stretch:
         return sum(submission.gap_ns for submission in self.submissions)
 
 
-def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
+def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: int, families: Families) -> Stretch:
     """`events` are plain tuples in the order of `Event`, which take a third of the time to make."""
     events.sort()
     operations = {index: api.operation for index, api in enumerate(apis)}
     launched = Counter(event[_STREAM] for event in events if operations.get(event[_API]) in ("launch", "graph"))
     main_stream = max(launched, key=launched.__getitem__, default=0)
+    launches = (event for event in events if operations.get(event[_API]) == "launch")
+    works = kernel_works(Counter((event[_SUBJECT], prod(event[_SHAPE])) for event in launches), process, families)
     captured = int(EventFlag.CAPTURED)
     submissions: list[Submission] = []
     uploads_bytes: list[int] = []
@@ -70,9 +70,7 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
     for place, event in enumerate(events):
         start_ns, call_ns, subject, stream, _, gap_us, _, gx, gy, gz, bx, by, bz, api, _, code, direction, flags = event
         operation = "other" if code or flags & captured else operations.get(api)
-        waits = operation == "sync" or (
-            operation == "copy" and direction in _ON_HOST and (call_ns > WAIT_NS or "Async" not in apis[api].name)
-        )
+        waits = operation in ("sync", "copy", "free") and _waits(apis[api], direction, call_ns)
         if waits or start_ns - at_ns > _MERGE_NS:
             submissions.append(Submission(at_ns, gap_ns, work, copy_ns, busy_until_ns, drains))
             gap_ns = min(gap_us * 1000, start_ns - at_ns)
@@ -85,11 +83,11 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
         places[api, subject].append(place)
 
         if operation == "launch":
-            work += ((gx * gy * gz * bx * by * bz or _USUAL_THREADS) / _USUAL_THREADS) ** _WORK_EXPONENT
+            work += works[subject, gx * gy * gz * bx * by * bz]
         elif operation == "graph":
-            work += _GRAPH_WORK
+            work += GRAPH_WORK
         elif operation == "memset":
-            work += _MEMSET_WORK
+            work += MEMSET_WORK
         elif operation == "copy":
             copy_ns += 0 if waits else subject / _COPY_BYTES_PER_NS.get(direction, BYTES_PER_NS["unknown"])
             if direction in _UPLOADS:
@@ -111,6 +109,12 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api]) -> Stretch:
     return Stretch(submissions, uploads_bytes, len(events), places, uploads)
 
 
+def _waits(api: Api, direction: int, call_ns: int) -> bool:
+    if api.operation == "copy":
+        return direction in _ON_HOST and (call_ns > WAIT_NS or "Async" not in api.name)
+    return api.operation == "sync" or (call_ns > WAIT_NS and api.name.startswith(_FREES) and "Async" not in api.name)
+
+
 def _drains(api: str, on_main_stream: bool) -> bool:
     """An event may lie anywhere in the queue, and another stream says nothing about the one that does the work."""
-    return "Ctx" in api or "Device" in api or (on_main_stream and "Event" not in api)
+    return "Ctx" in api or "Device" in api or api.startswith(_FREES) or (on_main_stream and "Event" not in api)

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from sim.gpu import Gpu
-from sim.table import Row, TableError, kernel_spans_ns, lap_ns, read_table
+from sim.table import Row, TableError, kernel_spans_ns, lap_ns, read_table, symbol_of
 
 LEAD_IN_NS = 50_000_000
 BOOK_AHEAD_NS = 2_000_000_000
@@ -39,7 +39,7 @@ class Translator:
         self._pageable = mmap.mmap(-1, size_bytes, flags=mmap.MAP_PRIVATE)
         self._pinned, self._device = gpu.allocate_pinned(size_bytes), gpu.allocate(size_bytes)
         module = driver.create("cuModuleLoadData", b"table")
-        self._kernel = cache(lambda name: driver.create("cuModuleGetFunction", module, name.encode() or b"kernel"))
+        self._kernel = cache(lambda name: driver.create("cuModuleGetFunction", module, symbol_of(name).encode()))
         self._stream = cache(lambda _: driver.create("cuStreamCreate", 1))
         self._graph = driver.create("cuGraphInstantiateWithFlags", driver.create("cuGraphCreate", 0), 0)
         self._event = driver.create("cuEventCreate", 0)

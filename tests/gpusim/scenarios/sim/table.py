@@ -3,12 +3,14 @@
 import csv
 import gzip
 import math
+import re
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 REQUIRED = ("start_us", "dur_us", "api")
 _GZIP_MAGIC = b"\x1f\x8b"
+_MOST_ARGUMENTS = 16
 
 
 class TableError(ValueError):
@@ -66,6 +68,18 @@ def kernel_spans_ns(rows: list[Row]) -> list[tuple[int, int]]:
         else:
             spans.append((start, start + busy))
     return spans
+
+
+def symbol_of(kernel: str) -> str:
+    """A driver holds mangled names, and a profiler prints them demangled. This keeps the words, but not the syntax."""
+    if re.fullmatch(r"[\w.$]*", kernel):
+        return kernel or "kernel"
+    function, *rest = re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)::", ""))
+    scopes, words = (re.findall(r"[A-Za-z_]\w*", text, re.ASCII) for text in (function, " ".join(rest)))
+    arguments = [word for word in dict.fromkeys(words) if word not in scopes][:_MOST_ARGUMENTS]
+    name, template = ("".join(f"{len(word)}{word}" for word in part) for part in (scopes or ["kernel"], arguments))
+    # The checksum keeps apart the kernels that have the same words.
+    return f"_ZN{name}I{template}Lj{zlib.crc32(kernel.encode())}EEEvv"
 
 
 def _row(cells: dict[str, str], line: int) -> Row:
