@@ -81,6 +81,7 @@ def test_the_cause_that_costs_most_leads_whatever_the_order_of_findings():
         "         Seen\n"
         "  Fix    Mend\n\nALSO     slow loses more time to syncs"
     )
+    assert "14% of its time, against 16% in fast, which does 4.0 times the work" in printed(comparison)
 
 
 def test_a_problem_that_both_have_is_not_the_difference():

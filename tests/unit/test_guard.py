@@ -234,9 +234,9 @@ def test_a_limit_lowered_mid_trace_is_noticed(node):
 def test_the_cpu_cap_follows_the_pods_quota_and_tightens_after_start_up(node, quota, starting, settled):
     node.set_cpu(POD, quota)
     guard = node.engage()
-    assert node.cpu_cap() == guard.cpu_limit_cores == starting
+    assert node.cpu_cap() == starting
     guard.settle()
-    assert node.cpu_cap() == guard.cpu_limit_cores == settled
+    assert node.cpu_cap() == settled
     guard.release()
     assert node.cpu_cap() == starting
 
@@ -258,7 +258,6 @@ def test_a_cgroup_with_a_stranger_is_never_written_even_with_force(node):
     guard = node.engage(force=True)
     guard.settle()
     assert {spot.key for spot in guard.blind_spots} == {"memory-cap", "cpu-cap"}
-    assert guard.cpu_limit_cores is None
     assert node.cgroup_files() == before
 
 

@@ -60,7 +60,6 @@ class Guard:
     ) -> None:
         self.blind_spots = blind_spots
         self.throttling_before = throttling_before  # the pod's, before we spent any of its quota on BCC
-        self.cpu_limit_cores = cpu.starting_cores if cpu else None
         self._memory = memory
         self._cpu = cpu
         self._last_room_bytes: int | None = None
@@ -102,7 +101,6 @@ class Guard:
     def _cap_cpu(self, cgroup: OwnCgroup, cores: float) -> None:
         with contextlib.suppress(CannotCapError):  # the earlier cap stands
             cgroup.cap_cpu(cores)
-            self.cpu_limit_cores = cores
 
 
 def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgroup], Cgroup] = with_ancestors) -> Guard:

@@ -94,7 +94,10 @@ def _excess_pct(gap: Gap, slow_pct: float | None, fast_pct: float | None) -> flo
 
 
 def _contrast(gap: Gap, what: str, slow_pct: float | None, fast_pct: float | None) -> str:
-    return f"{what} {units.percent(slow_pct)} of its time, against {units.percent(fast_pct)} in {gap.faster.name}"
+    line = f"{what} {units.percent(slow_pct)} of its time, against {units.percent(fast_pct)} in {gap.faster.name}"
+    if (slow_pct or 0) <= (fast_pct or 0) and gap.progress:
+        line += f", which does {1 / gap.progress:.1f} times the work"
+    return line
 
 
 def _first_finding(side: Side, ids: tuple[str, ...]) -> Finding | None:

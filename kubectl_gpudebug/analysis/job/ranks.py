@@ -11,7 +11,6 @@ from kubectl_gpudebug.analysis.process_facts import origin_of
 from kubectl_gpudebug.analysis.stacks import Site
 from kubectl_gpudebug.analysis.summary import CallSummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tables import operation_rate, scaled_per_s, time_in_pct
-from kubectl_gpudebug.analysis.units import listed as listed
 
 # blocked: no call returns, and it waits for its GPU. stopped: no call returns, and it is outside CUDA.
 Activity = Literal["working", "blocked", "stopped", "exited", "unknown"]

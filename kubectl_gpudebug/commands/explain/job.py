@@ -12,10 +12,10 @@ import typer
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.job.ranks import listed
 from kubectl_gpudebug.analysis.job.roster import Roster
 from kubectl_gpudebug.analysis.job.verdict import Job, judge_job
 from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.cluster.api import Api
 from kubectl_gpudebug.cluster.image import has_image
 from kubectl_gpudebug.cluster.job_pods import find_job
