@@ -9,9 +9,14 @@ PAGEABLE_BYTES_PER_NS = 10.0
 SLOWEST_BYTES_PER_NS = BYTES_PER_NS | {"HtoD": 2.5, "DtoH": 2.5, "PtoP": 5, "DtoD": 150, "unknown": 150}
 
 
+def usual_ns(direction: Direction, size_bytes: int, pageable_bytes: int) -> float:
+    staged_bytes = pageable_bytes if direction in ("HtoD", "DtoH") else 0
+    return staged_bytes / PAGEABLE_BYTES_PER_NS + (size_bytes - staged_bytes) / BYTES_PER_NS[direction]
+
+
 def usual_copy_ns(copy: CopyTotals) -> float:
-    pageable = copy.host_memory == "pageable" and copy.direction in ("HtoD", "DtoH")
-    return max(0, copy.size_bytes) / (PAGEABLE_BYTES_PER_NS if pageable else BYTES_PER_NS[copy.direction])
+    size_bytes = max(0, copy.size_bytes)
+    return usual_ns(copy.direction, size_bytes, size_bytes if copy.host_memory == "pageable" else 0)
 
 
 def slowest_copy_ns(copy: CopyTotals) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.pace.links import BYTES_PER_NS, PAGEABLE_BYTES_PER_NS
+from kubectl_gpudebug.analysis.pace.links import PAGEABLE_BYTES_PER_NS, usual_ns
 from kubectl_gpudebug.analysis.pace.split import ProcessPace
 from kubectl_gpudebug.analysis.summary import CopySummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tables import operation_rate
@@ -100,10 +100,10 @@ class Feeder:
         threads = self.process.host.threads if self.process.host else ()
         callers = {thread.tid for thread in self.pace.threads}
         late_pct = max((thread.run_queue_pct or 0 for thread in threads if thread.tid in callers), default=0)
-        usual_ns = sum(
+        expected_ns = sum(
             copy_time_ns(copy) * (copy.per_s or 0) / copy.count for copy in self.process.copies or () if copy.count
         )
-        return round(max(estimate_pct - late_pct, min(estimate_pct, usual_ns / 1e7)), 1)
+        return round(max(estimate_pct - late_pct, min(estimate_pct, expected_ns / 1e7)), 1)
 
     @property
     def pageable_pct(self) -> float:
@@ -125,8 +125,7 @@ def pageable_bytes(copy: CopySummary) -> int:
 
 def copy_time_ns(copy: CopySummary) -> float:
     """At the usual speeds, which is enough to rank directions."""
-    pageable = pageable_bytes(copy)
-    return pageable / PAGEABLE_BYTES_PER_NS + (copy.bytes - pageable) / BYTES_PER_NS[copy.direction]
+    return usual_ns(copy.direction, copy.bytes, pageable_bytes(copy))
 
 
 def worst_feeder(summary: Summary, cost_pct: Callable[[Feeder], float], least_pct: float) -> Feeder | None:
