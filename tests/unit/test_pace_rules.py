@@ -177,15 +177,25 @@ def test_the_fix_fits_what_holds_the_loader_up(host, own, evidence, fix):
     ids=["a slow link", "a crowded node", "large copies on a crowded node"],
 )
 def test_waiting_for_a_cpu_is_not_taken_for_a_slow_link(step, run_queue_pct, blamed):
-    summary = summarize(records(Job(step)))
+    assert bool(list(transfer_bound.check(waiting_for_a_cpu(Job(step), run_queue_pct)))) is blamed
+
+
+@pytest.mark.parametrize(("run_queue_pct", "crowded"), [(5, False), (12, False), (45, True)])
+def test_a_crowded_node_leads_the_fix_when_it_explains_much_of_the_stalls(run_queue_pct, crowded):
+    [finding] = input_starved.check(waiting_for_a_cpu(STARVED, run_queue_pct))
+
+    assert finding.fix.startswith("First give it CPU time") is crowded
+    assert ("had no CPU for 45%" in finding.evidence[-1]) is crowded
+
+
+def waiting_for_a_cpu(job, run_queue_pct):
+    summary = summarize(records(job))
     [process] = summary.processes
     tid = process.pace.threads[0].tid
     thread = ThreadState(
         tid=tid, name="", cpu_pct=5, run_queue_pct=run_queue_pct, usual_state="sleeping", usual_wait_channel=None
     )
-    crowded = replace(summary, processes=(replace(process, host=ProcessHost(threads=(thread,))),))
-
-    assert bool(list(transfer_bound.check(Evidence(crowded)))) is blamed
+    return Evidence(replace(summary, processes=(replace(process, host=ProcessHost(threads=(thread,))),)))
 
 
 def test_the_evidence_names_the_python_line():

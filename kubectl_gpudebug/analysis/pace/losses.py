@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, LEAST_TRACED_S
 from kubectl_gpudebug.analysis.pace.links import PAGEABLE_BYTES_PER_NS, usual_ns
 from kubectl_gpudebug.analysis.pace.split import ProcessPace
-from kubectl_gpudebug.analysis.summary import CopySummary, ProcessSummary, Summary
+from kubectl_gpudebug.analysis.summary import CopySummary, Finding, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.tables import operation_rate
 from kubectl_gpudebug.records.totals import Direction
 
@@ -17,6 +19,8 @@ MOST_LAUNCHES_PER_SYNC = 100
 LONGEST_LOCKSTEP_STALL_NS = 5_000_000
 TINY_READ_BYTES = 64 << 10
 TOKEN_UPLOAD_BYTES = 256 << 10
+LEAST_CPU_WAIT_PCT = 10.0
+LEAST_CPU_WAIT_SHARE = 1 / 3  # of the loss
 MOST_GRAPHS_PER_READ = 200  # a graph for each layer, when attention runs outside them
 
 
@@ -94,16 +98,20 @@ class Feeder:
         return min(starved_pct, self.waiting_pct) if launches <= MOST_LAUNCHES_PER_SYNC else 0.0
 
     @property
+    def cpu_wait_pct(self) -> float:
+        """The time in which a thread that calls CUDA was ready and had no CPU."""
+        threads = self.process.host.threads if self.process.host else ()
+        callers = {thread.tid for thread in self.pace.threads}
+        return max((thread.run_queue_pct or 0 for thread in threads if thread.tid in callers), default=0)
+
+    @property
     def copy_pct(self) -> float:
         """A thread that waits for a CPU returns late from its syncs, which looks like a slow link."""
         estimate_pct = self.pace.copying_pct or 0
-        threads = self.process.host.threads if self.process.host else ()
-        callers = {thread.tid for thread in self.pace.threads}
-        late_pct = max((thread.run_queue_pct or 0 for thread in threads if thread.tid in callers), default=0)
         expected_ns = sum(
             copy_time_ns(copy) * (copy.per_s or 0) / copy.count for copy in self.process.copies or () if copy.count
         )
-        return round(max(estimate_pct - late_pct, min(estimate_pct, expected_ns / 1e7)), 1)
+        return round(max(estimate_pct - self.cpu_wait_pct, min(estimate_pct, expected_ns / 1e7)), 1)
 
     @property
     def pageable_pct(self) -> float:
@@ -111,6 +119,14 @@ class Feeder:
         whole_ns = sum(map(copy_time_ns, copies))
         pageable_ns = sum(map(pageable_bytes, copies)) / PAGEABLE_BYTES_PER_NS
         return self.copy_pct * pageable_ns / whole_ns if whole_ns else 0.0
+
+    def noting_cpu_waits(self, finding: Finding) -> Finding:
+        """Host code that is slow for want of a CPU needs no change, and more workers would make it worse."""
+        if self.cpu_wait_pct < max(LEAST_CPU_WAIT_PCT, (finding.cost_pct or 0) * LEAST_CPU_WAIT_SHARE):
+            return finding
+        waited = f"The launching thread was ready but had no CPU for {units.percent(self.cpu_wait_pct)} of the time"
+        first = "First give it CPU time: raise resources.requests.cpu, or move the pod to a less crowded node."
+        return replace(finding, evidence=(*finding.evidence, waited), fix=f"{first} Then: {finding.fix}")
 
     def titled(self, title: str) -> str:
         if self.alone:

@@ -24,7 +24,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     source = source_of(host, own, feeder.stall_pct)
     bound = "at least " * (feeder.pace.time.host_stall_pct is None)
     waits_for = "input" if _is_fed(feeder) else "the host"
-    yield Finding(
+    finding = Finding(
         id=RULE.id,
         severity="warning",
         title=feeder.titled(f"The GPU waits for {waits_for} {bound}{units.percent(feeder.stall_pct)} of the time"),
@@ -32,6 +32,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         fix=_fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
         cost_pct=round(feeder.stall_pct, 1),
     )
+    yield feeder.noting_cpu_waits(finding)
 
 
 def _cost_pct(feeder: Feeder) -> float:

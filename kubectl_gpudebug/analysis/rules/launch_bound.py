@@ -28,7 +28,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"The busiest thread spends {units.percent(thread.launch_pct)} of its time in launches and "
             f"{units.percent(thread.outside_pct)} outside CUDA, so the GPU's queue runs dry"
         )
-    yield Finding(
+    finding = Finding(
         id=RULE.id,
         severity="warning",
         title=feeder.titled(f"The GPU waits for the next launch {units.percent(feeder.launch_pct)} of the time"),
@@ -37,6 +37,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.',
         cost_pct=round(feeder.launch_pct, 1),
     )
+    yield feeder.noting_cpu_waits(finding)
 
 
 def _cost_pct(feeder: Feeder) -> float:
