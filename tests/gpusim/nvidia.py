@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import urllib.request
+import unittest
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,12 +32,8 @@ NVCC_LINKINGS = {
     "shared": ("-cudart=none", "-l:libcudart.so.13"),
     "shared-stripped": ("-cudart=none", "-l:libcudart.so.13", "-Xlinker=-s"),
 }
-# Version, build and SHA-256 of conda-forge's cuda-compat-impl for linux-64.
-DRIVER_PACKAGES = {
-    "595": ("595.45.04", "h676940d_0", "501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549"),
-    "575": ("575.57.08", "h9ab20c4_0", "50113c211c1d4e57b829d145260934e514cf4cde496796d82183caefe30a68a7"),
-}
-CONDA_FORGE = "https://conda.anaconda.org/conda-forge/linux-64"
+# Version and build of conda-forge's cuda-compat-impl for linux-64.
+DRIVER_PACKAGES = {"595": ("595.45.04", "h676940d_0"), "575": ("575.57.08", "h9ab20c4_0")}
 
 
 def headers() -> Path:
@@ -67,15 +63,14 @@ def real_runtime(major: int) -> Path:
 
 def real_driver(branch: str) -> Path:
     """A directory with the real libcuda.so.1, a link to the versioned file. With no GPU its calls return 3."""
-    version, build, sha256 = DRIVER_PACKAGES[branch]
+    version, build = DRIVER_PACKAGES[branch]
 
     def fetch(scratch: Path) -> Path:
+        if not shutil.which("micromamba"):
+            raise unittest.SkipTest("needs micromamba, to install NVIDIA's driver library from conda-forge")
         prefix = scratch / "prefix"
-        if shutil.which("micromamba"):
-            create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--override-channels"]
-            _run(*create, "-c", "conda-forge", "-p", prefix, f"cuda-compat-impl={version}={build}")
-        else:
-            _unpack_conda_package(f"cuda-compat-impl-{version}-{build}.conda", sha256, prefix)
+        create = ["micromamba", "create", "--yes", "--quiet", "--no-deps", "--override-channels"]
+        _run(*create, "-c", "conda-forge", "-p", prefix, f"cuda-compat-impl={version}={build}")
         directory = scratch / "driver"
         directory.mkdir()
         library = next(prefix.rglob(f"libcuda.so.{version}"))
@@ -122,19 +117,6 @@ def _cached(name: str, fetch: Callable[[Path], Path]) -> Path:
             with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
                 fetch(Path(scratch)).rename(directory)
     return directory
-
-
-def _unpack_conda_package(filename: str, sha256: str, prefix: Path) -> None:
-    with urllib.request.urlopen(f"{CONDA_FORGE}/{filename}", timeout=180) as response:
-        content = response.read()
-    if (found := hashlib.sha256(content).hexdigest()) != sha256:
-        raise RuntimeError(f"{filename} has SHA-256 {found}, not {sha256}")
-    package = prefix.with_name(filename)
-    package.write_bytes(content)
-    tools = prefix.with_name("tools")
-    _pip_install(tools, "conda-package-streaming")
-    extract = "import sys, conda_package_streaming.extract as e; e.extract(*sys.argv[1:])"
-    _run("env", f"PYTHONPATH={tools}", sys.executable, "-c", extract, package, prefix)
 
 
 def _pip_install(target: Path, *arguments: str) -> None:

@@ -1,4 +1,4 @@
-"""Stacks as real libraries leave them, written by hand, with what each means."""
+"""Made-up stacks in the shape that real libraries leave, with what each means."""
 
 from kubectl_gpudebug.records.stacks import Frame
 
