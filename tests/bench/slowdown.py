@@ -7,7 +7,7 @@ from tests.bench.measure import Measure
 from tests.gpusim.workload import LaunchLoop
 from tests.probes.tracing import Trace
 
-TURNS = 3
+TURNS = 7  # on a shared host, single turns differ by several points
 
 
 def slowdown_pct(rate, traced_s):
