@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.host import HostSummary
 from kubectl_gpudebug.analysis.summary import Finding, Summary
 
-LEAST_DURATION_S = 2.0
 LEAST_THROTTLED_PCT = 20.0
 LEAST_IDLE_PCT = 15.0
 LEAST_BUSY_PCT = 1.0

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.gpus import gpu_label
 from kubectl_gpudebug.analysis.summary import Finding, GpuSummary
 from kubectl_gpudebug.analysis.tenants import others_load_pct
 
-LEAST_DURATION_S = 2.0
 LEAST_OTHERS_PCT = 25
 WORKING_PCT = 10
 CONTENDED_PCT = 90

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.evidence import Evidence, Kind, Rule
 from kubectl_gpudebug.analysis.gpus import gpu_label
 from kubectl_gpudebug.analysis.summary import Finding, GpuSummary
 
-LEAST_DURATION_S = 2.0
 MOST_RESERVED_SHARE = 0.02  # of its memory: the driver keeps a little of an empty GPU
 
 
