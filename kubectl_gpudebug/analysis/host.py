@@ -4,6 +4,8 @@ import msgspec
 
 from kubectl_gpudebug.records.host import Origin
 
+LIMIT_USED_UP = 0.95
+
 
 class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
     """The container's. Rates are means over the trace; sizes and counts are the last."""
@@ -25,6 +27,11 @@ class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
     shm_used_bytes: int | None = None
     shm_total_bytes: int | None = None
     busy_programs: tuple[tuple[str, float], ...] = ()  # names, with their cores
+
+    @property
+    def uses_up_its_limit(self) -> bool:
+        """Then it would go no faster on an empty node, whether it now waits throttled or in the run queue."""
+        return bool(self.cpu_limit_cores and (self.cpu_used_cores or 0) >= LIMIT_USED_UP * self.cpu_limit_cores)
 
 
 class ThreadState(msgspec.Struct, frozen=True, kw_only=True):

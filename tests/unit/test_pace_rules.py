@@ -188,6 +188,16 @@ def test_a_crowded_node_leads_the_fix_when_it_explains_much_of_the_stalls(run_qu
     assert ("had no CPU for 45%" in finding.evidence[-1]) is crowded
 
 
+@pytest.mark.parametrize(("used", "field"), [(1.98, "resources.limits.cpu"), (1.2, "resources.requests.cpu")])
+def test_a_job_that_uses_up_its_limit_is_not_sent_to_another_node(used, field):
+    summary = waiting_for_a_cpu(STARVED, 45).summary
+    host = HostSummary(cpu_limit_cores=2, cpu_used_cores=used)
+
+    [finding] = input_starved.check(Evidence(replace(summary, host=host)))
+
+    assert finding.fix.startswith(f"First give it CPU time: raise {field},")
+
+
 def waiting_for_a_cpu(job, run_queue_pct):
     summary = summarize(records(job))
     [process] = summary.processes

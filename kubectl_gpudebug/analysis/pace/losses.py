@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.host import HostSummary
 from kubectl_gpudebug.analysis.pace.links import PAGEABLE_BYTES_PER_NS, usual_ns
 from kubectl_gpudebug.analysis.pace.split import ProcessPace
 from kubectl_gpudebug.analysis.summary import CopySummary, Finding, ProcessSummary, Summary
@@ -120,13 +121,17 @@ class Feeder:
         pageable_ns = sum(map(pageable_bytes, copies)) / PAGEABLE_BYTES_PER_NS
         return self.copy_pct * pageable_ns / whole_ns if whole_ns else 0.0
 
-    def noting_cpu_waits(self, finding: Finding) -> Finding:
+    def noting_cpu_waits(self, finding: Finding, host: HostSummary | None) -> Finding:
         """Host code that is slow for want of a CPU needs no change, and more workers would make it worse."""
         if self.cpu_wait_pct < max(LEAST_CPU_WAIT_PCT, (finding.cost_pct or 0) * LEAST_CPU_WAIT_SHARE):
             return finding
         waited = f"The launching thread was ready but had no CPU for {units.percent(self.cpu_wait_pct)} of the time"
-        first = "First give it CPU time: raise resources.requests.cpu, or move the pod to a less crowded node."
-        return replace(finding, evidence=(*finding.evidence, waited), fix=f"{first} Then: {finding.fix}")
+        if host and host.uses_up_its_limit:
+            how = "raise resources.limits.cpu, which it uses up"
+        else:
+            how = "raise resources.requests.cpu, or move the pod to a less crowded node"
+        fix = f"First give it CPU time: {how}. Then: {finding.fix}"
+        return replace(finding, evidence=(*finding.evidence, waited), fix=fix)
 
     def titled(self, title: str) -> str:
         if self.alone:

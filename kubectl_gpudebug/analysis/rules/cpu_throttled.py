@@ -31,14 +31,16 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if (host.throttled_pct or 0) < LEAST_THROTTLED_PCT or (idle_pct := _idle_pct(summary)) is None:
         return
     limit = host.cpu_limit_cores
-    # The kernel sums throttled time over CPUs. Share it among the threads that ran, of which there was at least one.
-    paused_pct = 100 * min(MOST_PAUSED, host.throttled_cores / max(1, limit + host.throttled_cores))
-    demand = limit / (1 - paused_pct / 100)
+    paused_pct = _paused_pct(host.throttled_cores, limit)
     own_pct = paused_pct - TRACER_MARGIN * 100 * _tracer_cores(summary, host) / limit
     known_before = (host.throttled_before_pct or 0) >= THROTTLED_BEFORE_PCT
     least_pct = LEAST_PAUSED_PCT if known_before else LEAST_PAUSED_IF_NEW_PCT
+    if paused_pct < idle_pct * LEAST_SHARE_OF_IDLE and host.uses_up_its_limit:
+        # On a crowded node it spends the quota slowly, so most of its waiting is in the run queue.
+        paused_pct = _paused_pct(host.run_queue_cores or 0, limit)
     if idle_pct < LEAST_IDLE_PCT or own_pct < least_pct or paused_pct < idle_pct * LEAST_SHARE_OF_IDLE:
         return
+    demand = limit / (1 - paused_pct / 100)
     before = f" ({units.percent(host.throttled_before_pct)} before the trace)" if known_before else ""
     yield Finding(
         id=RULE.id,
@@ -53,6 +55,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         fix=_fix(summary, host, limit, demand),
         cost_pct=round(min(paused_pct, idle_pct), 1),
     )
+
+
+def _paused_pct(waiting_cores: float, limit: float) -> float:
+    """The kernel sums waits over CPUs. Share them among the threads that ran, of which there was at least one."""
+    return 100 * min(MOST_PAUSED, waiting_cores / max(1, limit + waiting_cores))
 
 
 def _idle_pct(summary: Summary) -> float | None:

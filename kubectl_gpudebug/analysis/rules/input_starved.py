@@ -32,7 +32,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         fix=_fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
         cost_pct=round(feeder.stall_pct, 1),
     )
-    yield feeder.noting_cpu_waits(finding)
+    yield feeder.noting_cpu_waits(finding, host)
 
 
 def _cost_pct(feeder: Feeder) -> float:

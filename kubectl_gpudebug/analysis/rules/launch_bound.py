@@ -37,7 +37,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.',
         cost_pct=round(feeder.launch_pct, 1),
     )
-    yield feeder.noting_cpu_waits(finding)
+    yield feeder.noting_cpu_waits(finding, evidence.summary.host)
 
 
 def _cost_pct(feeder: Feeder) -> float:
