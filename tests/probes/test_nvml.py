@@ -291,11 +291,12 @@ def test_nvml_that_appears_later_withdraws_the_blind_spot(container, watch):
     assert BlindSpot("nvml", "") in watching.records
 
 
-def test_closing_ends_a_hung_child(container, watch):
+def test_closing_ends_a_child_that_is_still_starting_and_says_why_there_are_no_figures(container, watch):
     watching = watch(container.compile(ON_INIT="pause()").mount(container.driver, DRIVER).start())
     wait_for(nvml_children, "the child")
     watching.watcher.close()
     assert not nvml_children()
+    assert "still starting" in watching.blind_spot("nvml")
 
 
 def test_a_hung_child_dies_with_the_agent(container):

@@ -34,3 +34,6 @@ class NodeGpuWatcher(GpuWatcher):
     def _send_claim(self) -> None:
         if self._child:
             self._child.send(Claim((), whole_node=True))
+
+    def _note_cut_short(self) -> None:
+        """The monitor closes it only when nobody waits for its figures."""

@@ -43,7 +43,7 @@ class NvmlProcess:
         self._path = library.path
         self._limits = limits
         self._screen = Screen()
-        self._limit_s = limits.start_s
+        self.starting = True  # until its first round of readings
         self._heard_at = time.monotonic()
         setup = msgspec.json.encode(Setup(os.getpid(), library.descriptor, devices))
         self._child = subprocess.Popen(
@@ -71,6 +71,10 @@ class NvmlProcess:
         """Even after `close`, if it is stuck inside the driver."""
         return self._child.poll() is None
 
+    @property
+    def _limit_s(self) -> float:
+        return self._limits.start_s if self.starting else self._limits.round_s
+
     def seconds_left(self) -> float:
         return max(0.0, self._heard_at + self._limit_s - time.monotonic())
 
@@ -89,7 +93,7 @@ class NvmlProcess:
                     next_step = _NEXT_STEPS.get(report.nvml_code, _TRY_NVIDIA_SMI)
                     raise GpuDebugError(f"{self._path} could not be used ({report.text})", next_step)
                 if isinstance(report, Round):
-                    self._heard_at, self._limit_s = time.monotonic(), self._limits.round_s
+                    self._heard_at, self.starting = time.monotonic(), False
                 yield report
         except BadReportError as error:
             raise GpuDebugError(f"{self._path} was stopped for sending {error}", "Check where it came from.") from None

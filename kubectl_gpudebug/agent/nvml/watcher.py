@@ -28,6 +28,10 @@ _MIG = (
     "the whole GPU."
 )
 _NO_XIDS = "Xid errors cannot be watched on this GPU; look for them in the node's kernel log."
+_STILL_STARTING = (
+    "No GPU figures: NVML was still starting when the trace ended, as it can be for a while on a busy node or without "
+    "persistence mode. Trace for longer."
+)
 _LOST = "A GPU has fallen off the bus or no longer answers the driver. Drain the node and reset the GPU."
 
 
@@ -91,6 +95,8 @@ class GpuWatcher:
                 self._send_claim()
             elif self._child and not self._closed:
                 self._forward(self._child)
+        if self._child and self._child.starting and not self._has_gpus:
+            self._note_cut_short()
 
     def _start(self) -> NvmlProcess | None:
         refusals = []
@@ -135,6 +141,9 @@ class GpuWatcher:
                 self._has_gpus = True
                 if report.mig:
                     self._spots.note("nvml-mig", _MIG)
+
+    def _note_cut_short(self) -> None:
+        self._spots.note("nvml", _STILL_STARTING)
 
     def _note_no_nvml(self, error: GpuDebugError) -> None:
         self._spots.note("nvml-gpus", "")
