@@ -178,7 +178,7 @@ def test_the_roles_for_explain_and_top(namespace, other, grants, monkeypatch):
 
 
 @pytest.mark.usefixtures("pod_monitors_alone")
-def test_the_roles_for_the_monitor(cluster, namespace, grants):
+def test_the_roles_for_the_monitor(cluster, namespace, other, grants):
     nowhere = (NodeRequirement(NOWHERE[1], "Exists"),)
     holder = grants.printed("monitor")
     tried = []
@@ -199,7 +199,8 @@ def test_the_roles_for_the_monitor(cluster, namespace, grants):
         path = "/apis/monitoring.coreos.com/v1"
         wait_for(lambda: cluster.kubectl("get", "--raw", path, check=False).returncode == 0, "PodMonitors")
         needs(lambda right: right.verb in ("get", "create", "patch"), lambda api: installs(api, pod_monitor=True))
-        run_as(namespace, holder, "monitor", "install", *NOWHERE, "--pod-monitor")
+        other.plugin("monitor", "install", *NOWHERE, check=True)  # whose pods the holder may not list
+        assert other.name in run_as(namespace, holder, "monitor", "install", *NOWHERE, "--pod-monitor").stderr
         needs(lambda right: right.verb == "delete", lambda api: len(plan_removal(api, namespace.name, print)) == 3)
         run_as(namespace, holder, "monitor", "uninstall", "--no-wait")
     finally:

@@ -41,7 +41,9 @@ def run_install(api: Api, settings: Settings, *, dry_run: bool, wait_s: float | 
         raise GpuDebugError(error.cause, f"{error.next_step}\n{stays}") from error
     except KeyboardInterrupt:
         raise GpuDebugError("interrupted while the monitor's pods were starting", stays) from None
-    missed = missed_nodes(survey(api, _visible_monitors(api) if others else [monitor]))
+    missed = ""
+    with contextlib.suppress(ApiError):  # another monitor, whose pods we may not list, may cover any node
+        missed = missed_nodes(survey(api, find_monitors(api, None) if others else [monitor]))
     for warning in filter(None, ("" if monitor.desired else NO_NODE, missed)):
         progress.warn(warning)
     if monitor.desired:
