@@ -3,7 +3,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
-PYTEST_ARGS ?= --numprocesses 4 --dist worksteal
 
 export CLUSTER_DIR CLUSTER_PORT
 ifeq ($(shell uname -s),Linux)
@@ -28,7 +27,12 @@ demos: $(VENV) ## Record the bundled demos again (Linux, root)
 
 test: $(VENV) ## Run every test that this machine can, and say which it cannot
 	@$(BIN)/python -m tests.bed prepare
+ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
+else
+	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist worksteal
+	$(BIN)/pytest -m alone
+endif
 
 lint: $(VENV) ## Check style, types and the import rules
 	$(BIN)/ruff check .

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import pytest
+
 from tests.bed.pods import SLEEP, container, scenario
 from tests.cluster.attaching import finish, started
 
@@ -9,6 +11,7 @@ from tests.cluster.attaching import finish, started
 JOB = scenario("augmenting", "--cpu-ms", 11, "--gpu-ms", 20, "--wait-ms", 4)
 
 
+@pytest.mark.alone
 def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tracer_exceeds_it(namespace):
     # The sidecar's share of the pod's quota lets the agent start quickly, and is not the job's to use.
     sidecar = container("sidecar", SLEEP, gpus=0, limits={"cpu": "2"}, requests={"cpu": "10m"})
@@ -31,6 +34,7 @@ def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tra
     assert (host["thread_count"], host["host_network"], host["shm_total_bytes"]) == (1, True, 64 << 20)
     assert slow["processes"][0]["host"]["origin"]["executable"].startswith("/usr/")
     findings = {finding["id"]: finding for finding in slow["findings"]}
+    assert "cpu-throttled" in findings, (host, slow["time"], slow["blind_spots"])
     assert 'resources.limits.cpu of container "main" from 0.1 to ' in findings["cpu-throttled"]["fix"]
     assert "input-starved" not in findings
 

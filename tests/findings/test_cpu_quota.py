@@ -27,6 +27,7 @@ def cgroup_with_quota(cores):
         cgroups.remove(directory)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("step", "blamed"),
     [
