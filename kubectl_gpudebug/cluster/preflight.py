@@ -54,23 +54,26 @@ def is_gvisor(runtime_class: str, handler: str) -> bool:
 
 
 def check_running(_: Api, plan: Plan) -> Sequence[str]:
-    pod = plan.pod
+    require_running(plan.pod, plan.target)
+    return ()
+
+
+def require_running(pod: Pod, target: Container) -> None:
     describe = f"See why with: kubectl describe pod {pod.kubectl_name}"
     if pod.metadata.deletion_timestamp:
         raise GpuDebugError(f'pod "{pod.name}" is being deleted', "Trace its replacement once that runs.")
     if pod.status.phase in ("Succeeded", "Failed"):
         raise GpuDebugError(
             f'pod "{pod.name}" has finished ({pod.status.phase}), so it has no process to trace',
-            f"Read its log with: kubectl logs {pod.kubectl_name} -c {plan.target.name}",
+            f"Read its log with: kubectl logs {pod.kubectl_name} -c {target.name}",
         )
     if pod.status.phase != "Running":
         raise GpuDebugError(f'pod "{pod.name}" is {pod.status.phase}, not running', describe)
-    state = pod.status_of(plan.target.name).state
+    state = pod.status_of(target.name).state
     if not state.running:
         detail = state.waiting or state.terminated
         why = f" ({detail.reason})" if detail and detail.reason else ""
-        raise GpuDebugError(f'container "{plan.target.name}" of pod "{pod.name}" is not running{why}', describe)
-    return ()
+        raise GpuDebugError(f'container "{target.name}" of pod "{pod.name}" is not running{why}', describe)
 
 
 def check_kind_of_pod(api: Api, plan: Plan) -> Sequence[str]:

@@ -10,10 +10,12 @@ import typer
 from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.image import resolve_image
+from kubectl_gpudebug.cluster.containers import choose_container
+from kubectl_gpudebug.cluster.image import has_image, resolve_image
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.objects import Pod
 from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
+from kubectl_gpudebug.cluster.preflight import require_running
 from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
 from kubectl_gpudebug.cluster.via_node.trace import NodeTrace
 from kubectl_gpudebug.commands.files.job_folder import is_job_folder
@@ -78,6 +80,8 @@ class FoundPod:
         )
 
     def _image(self) -> str:
+        if not has_image(self.image, self.api.context):
+            require_running(self.pod, choose_container(self.pod, self.container))  # else an image would not help
         return resolve_image(self.image, self.api.context).name
 
 

@@ -102,6 +102,9 @@ def test_pods_that_crashed_wait_or_refuse_cost_only_themselves_and_still_get_an_
     assert "CUDA out of memory" in answered.stdout
     assert "The pod was not changed" in answered.stderr
     assert namespace.cluster.plugin("explain", tmp_path / "crash").stdout == answered.stdout
+    without_an_image = namespace.plugin("explain", "crashed", env={"GPU_DEBUG_IMAGE": None}, check=True)
+    assert "CUDA out of memory" in without_an_image.stdout
+    assert "image" not in without_an_image.stdout + without_an_image.stderr
 
     unanswered = namespace.plugin("explain", "small", "-o", "json")
     assert (unanswered.returncode, json.loads(unanswered.stdout)["verdict"]) == (1, "inconclusive")

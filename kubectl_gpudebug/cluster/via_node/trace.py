@@ -145,7 +145,7 @@ class NodeTrace:
         pod, target = self._api.get(self.plan.pod.path, Pod), self.plan.target
         if pod.metadata.uid != self.plan.pod.metadata.uid:
             raise GpuDebugError(f'pod "{pod.name}" was replaced while the agent started', "Run the command again.")
-        preflight.check_running(self._api, preflight.Plan(pod, target, self.plan.debugger))
+        preflight.require_running(pod, target)
 
         def explain_end(end: TraceEnd) -> TraceEnd:
             return explain_exit(self._api, pod, target, end) if end.reason == "target-exited" else end
