@@ -85,6 +85,11 @@ class Route:
     def from_node(self) -> bool:
         return self.via is Via.node
 
+    def as_flags(self) -> list[str]:
+        flags = ["--via=node"] if self.from_node else []
+        flags += [f"--agent-namespace={self.agent_namespace}"] if self.agent_namespace else []
+        return flags + [f"--agent-pull-secret={secret}" for secret in self.pull_secrets or ()]
+
 
 @dataclass(frozen=True)
 class Probes:

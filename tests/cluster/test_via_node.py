@@ -14,12 +14,14 @@ from tests.cluster.attaching import (
     await_no_breakpoints,
     counts,
     cue,
+    debug_containers,
     finish,
     make_exit,
     simulator_counts,
     start_cued_pod,
     tracing,
 )
+from tests.cluster.terminal import on_a_terminal
 from tests.cluster.test_nvml import given_uuids, shown_uuids
 from tests.cluster.test_refusals import error_of, refusal, wait_until_refused
 
@@ -115,6 +117,27 @@ def test_a_pod_in_a_restricted_namespace_is_traced_by_the_offered_command_and_is
     assert "because the target exited" in said
     assert pod.get()["spec"] == before
     await_gone(Namespace(cluster, command[-1]), "-l", f"app.kubernetes.io/instance={job}")
+
+
+def test_top_reads_and_attaches_from_the_node_where_the_pod_is_refused(namespace):
+    pod = namespace.start_pod(limits={"memory": "64Mi"})
+    pod.wait_for_log("ready")
+
+    command = offered(error_of(namespace.plugin("top", pod.name, "--inject", "-o", "json"))[1])
+    (shown,) = json.loads(namespace.cluster.plugin(*command, check=True).stdout)["pods"]
+    assert {gpu["uuid"] for gpu in shown["gpus"]} == given_uuids(pod)
+    assert [process["pid"] for process in shown["processes"]] == [1]
+
+    with on_a_terminal(namespace, "top", "--via", "node") as terminal:
+        terminal.sees("trainer")
+        terminal.type("\r")
+        terminal.sees("privileged pod on the same node")
+        terminal.type("y")
+        terminal.sees("TRACING")
+        terminal.type("q")
+        terminal.sees("Press Enter to return to top")
+    assert not debug_containers(pod)
+    await_gone(namespace)
 
 
 def test_a_pod_with_no_memory_to_spare_is_told_from_its_neighbour_by_gpu_kernels_and_stacks(namespace):

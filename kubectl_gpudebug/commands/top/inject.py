@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from kubectl_gpudebug.analysis.fleet.injected import Injected
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
 from kubectl_gpudebug.cluster.image import has_image
+from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import StderrProgress, confirm, say
 from kubectl_gpudebug.commands.top.fleet import FleetSource
 from kubectl_gpudebug.commands.tracing import FoundPod, Trace, saying_what_remains
@@ -20,16 +21,18 @@ from kubectl_gpudebug.session.client import REBUILD
 
 _FIRST_FIGURES_S = 15.0  # NVML may take seconds to start on a GPU that is not in persistence mode
 _END_S = 5.0
-_OFFER = (
-    'No source has figures for pod "{pod}". A privileged ephemeral container can read them from NVML, with no probes\n'
+_IN_THE_POD = (
+    "A privileged ephemeral container can read them from NVML, with no probes\n"
     "and no restart. It exits by itself, but its entry stays in the pod's spec until the pod is deleted."
 )
+_FROM_THE_NODE = "A privileged pod on its node can read them from NVML, with no probes,\nand is deleted afterwards."
 
 
 @dataclass(frozen=True)
 class Injection:
     container: str | None
     image: str | None
+    route: Route
     request: TraceRequest
 
 
@@ -46,16 +49,17 @@ def cover(source: FleetSource, injection: Injection, *, wanted: bool, may_ask: b
     if not wanted:
         if any(each.gpus for each in fleet.pods) or pod.status.phase != "Running":
             return
-        say(_OFFER.format(pod=pod.name))
+        offer = _FROM_THE_NODE if injection.route.from_node else _IN_THE_POD
+        say(f'No source has figures for pod "{pod.name}". {offer}')
         configured = has_image(injection.image, source.found.api.context)
         if not (may_ask and configured and confirm("Add it?")):
             image = "" if configured else " --image IMAGE"
-            words = shlex.join([pod.name, "-n", pod.metadata.namespace])
+            words = shlex.join([pod.name, "-n", pod.metadata.namespace, *injection.route.as_flags()])
             say(f"To add it: kubectl gpu-debug top {words} --inject{image}")
             return
-    found = FoundPod(source.found.api, pod, injection.container, injection.image)
+    found = FoundPod(source.found.api, pod, injection.container, injection.image, injection.route)
     trace = found.plan(injection.request, StderrProgress())
-    with saying_what_remains(trace):
+    with saying_what_remains(trace, found.advise):
         reader = source.cleanup.enter_context(_reading(trace))
     without = source.read
     source.read = lambda: reader.added_to(without())

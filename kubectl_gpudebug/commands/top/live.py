@@ -10,6 +10,7 @@ import time
 from kubectl_gpudebug.analysis.fleet.snapshot import GpuPod
 from kubectl_gpudebug.cluster.image import resolve_image
 from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.commands.top.fleet import FleetSource
 from kubectl_gpudebug.errors import GpuDebugError
@@ -18,15 +19,19 @@ from kubectl_gpudebug.views.top.plain import Look
 from kubectl_gpudebug.views.top.state import State
 
 
-def show_live(source: FleetSource, look: Look, cluster: ClusterFlags, container: str | None, image: str | None) -> None:
+def show_live(
+    source: FleetSource, look: Look, cluster: ClusterFlags, container: str | None, image: str | None, route: Route
+) -> None:
     def arguments(pod: GpuPod) -> list[str]:
-        return _attach_arguments(pod, source, cluster, container, image)
+        return [*_attach_arguments(pod, source, cluster, container, image), *route.as_flags()]
 
     scope = source.scope
     where = [source.context.name if source.context else "scrape", scope.namespace or "all namespaces", scope.selector]
     state = State(source.read(), look, " · ".join(filter(None, where)), time.monotonic, one_pod=bool(scope.pod))
     while True:
-        app = TopApp(state, source.read, lambda pod: f"kubectl gpu-debug {shlex.join(arguments(pod))}")
+        app = TopApp(
+            state, source.read, lambda pod: f"kubectl gpu-debug {shlex.join(arguments(pod))}", from_node=route.from_node
+        )
         pod = app.run(mouse=False)
         if app.failure:
             raise app.failure

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.commands.option_groups import Access, with_groups
+from kubectl_gpudebug.commands.option_groups import Access, Route, with_groups
 
 
 class Format(StrEnum):
@@ -61,6 +61,7 @@ def top(
     image: options.Image = None,
     force: options.Force = False,
     trust_nvml: options.TrustNvml = False,
+    route: Route,
     access: Access,
     debug: options.Debug = False,
 ) -> None:
@@ -102,11 +103,11 @@ def top(
             from kubectl_gpudebug.commands.top.inject import Injection, cover
 
             request = TraceRequest(nvml_only=True, stacks=False, force=force, trust_nvml=trust_nvml)
-            cover(source, Injection(container, image, request), wanted=inject, may_ask=interactive)
+            cover(source, Injection(container, image, route, request), wanted=inject, may_ask=interactive)
         look = Look(by_node, source.scope.namespace is None, output is Format.wide, not no_headers, sort)
         if live:
             from kubectl_gpudebug.commands.top.live import show_live
 
-            show_live(source, look, cluster, container, image)
+            show_live(source, look, cluster, container, image, route)
         else:
             print_fleet(source.read(), source.scope, look, as_json=output is Format.json)

@@ -51,13 +51,21 @@ class TopApp(CanvasApp[GpuPod]):
             super().__init__()
             self.outcome = outcome
 
-    def __init__(self, state: State, read: Callable[[], Fleet], attach_command: Callable[[GpuPod], str]) -> None:
+    def __init__(
+        self,
+        state: State,
+        read: Callable[[], Fleet],
+        attach_command: Callable[[GpuPod], str],
+        *,
+        from_node: bool = False,
+    ) -> None:
         """`attach_command` says what attaching would run, or raises why it cannot."""
         super().__init__()
         self.failure: Exception | None = None
         self._state = state
         self._read = read
         self._attach_command = attach_command
+        self._from_node = from_node
         self._reading = False
 
     def on_mount(self) -> None:
@@ -142,7 +150,8 @@ class TopApp(CanvasApp[GpuPod]):
         except GpuDebugError as error:
             self.push_screen(Notice("Cannot attach", Text(f"{printable(error.cause)}\n{printable(error.next_step)}")))
         else:
-            self.push_screen(dialogs.Confirmation(pod, command), lambda agreed: self.exit(pod) if agreed else None)
+            question = dialogs.Confirmation(pod, command, from_node=self._from_node)
+            self.push_screen(question, lambda agreed: self.exit(pod) if agreed else None)
 
     def _set_filter(self, text: str | None) -> None:
         self._state.set_filter(text or "")

@@ -26,6 +26,15 @@ KEYS = (
     ("esc", "leave the details, or clear the filter"),
     ("q, ctrl+c", "quit"),
 )
+_IN_THE_POD = (
+    "This adds a privileged ephemeral container to the pod, or reuses one of ours, and puts probes on its CUDA calls. "
+    "The pod is not restarted. The container uses about 100 MiB of the pod's memory.\n\n"
+    "It exits by itself, but its entry stays in the pod's spec until the pod is deleted."
+)
+_FROM_THE_NODE = (
+    "This starts a privileged pod on the same node, which puts probes on this pod's CUDA calls and is deleted "
+    "afterwards. This pod is neither changed nor restarted."
+)
 
 
 class Confirmation(ModalScreen[bool]):
@@ -34,13 +43,11 @@ class Confirmation(ModalScreen[bool]):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("y", "dismiss(True)"), Binding("n,escape,q", "dismiss(False)")]
     DEFAULT_CSS = Notice.DEFAULT_CSS.replace("Notice", "Confirmation")
 
-    def __init__(self, pod: GpuPod, command: str) -> None:
+    def __init__(self, pod: GpuPod, command: str, *, from_node: bool) -> None:
         super().__init__()
         self._body = Text.assemble(
             (printable(f"{pod.namespace}/{pod.name}"), "bold"),
-            "\n\nThis adds a privileged ephemeral container to the pod, or reuses one of ours, and puts probes on its "
-            "CUDA calls. The pod is not restarted. The container uses about 100 MiB of the pod's memory.\n\n"
-            "It exits by itself, but its entry stays in the pod's spec until the pod is deleted.\n\n",
+            f"\n\n{_FROM_THE_NODE if from_node else _IN_THE_POD}\n\n",
             (printable(command), "dim"),
         )
 
