@@ -13,7 +13,7 @@ from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, find_reusabl
 from kubectl_gpudebug.cluster.denials import explain_denial
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Container, Pod
-from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running
+from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running, explaining_early_exit
 from kubectl_gpudebug.cluster.preflight import Plan, preflight
 from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.errors import GpuDebugError
@@ -22,8 +22,6 @@ from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.client import Session
 
 UNCHANGED = "The pod was not changed."
-
-_STATUS_LAG_S = 6.0  # how long the kubelet is given to report a container's exit
 
 
 class Progress(Protocol):
@@ -44,7 +42,7 @@ def aimed_at(request: TraceRequest, pod: Pod, target: Container) -> TraceRequest
 
 
 def explain_exit(api: Api, pod: Pod, target: Container, end: TraceEnd) -> TraceEnd:
-    how = await_exit(api, pod, target.name, _STATUS_LAG_S)
+    how = await_exit(api, pod, target.name)
     return replace(end, reason="target-exited", detail=how) if how else end
 
 
@@ -79,7 +77,8 @@ class PodTrace:
             if session is None:
                 self._inject()
                 meanwhile()
-                session = cleanup.enter_context(self._start())
+                with explaining_early_exit(self._api, self.plan.pod, self.plan.debugger.name):
+                    session = cleanup.enter_context(self._start())
             yield session
 
     def remains(self) -> str:
@@ -101,7 +100,7 @@ class PodTrace:
             return cleanup.enter_context(self._start())
         except GpuDebugError as error:
             lost = isinstance(error, ApiError) or error.reason in ("agent-failed", "connection-lost", "debugger-exited")
-            if not (lost and await_exit(self._api, pod, old.name, _STATUS_LAG_S)):
+            if not (lost and await_exit(self._api, pod, old.name)):
                 raise
         fresh = new_debug_container(old.image, old.target_container_name)
         self.plan = Plan(self._api.get(pod.path, Pod), self.plan.target, fresh, self.plan.force)

@@ -16,6 +16,7 @@ START_LIMIT_S = 600
 PULL_DENIED = "image-access"
 _WATCH_S = 30  # proxies drop streams that are idle for longer
 _POLL_S = 0.2
+_STATUS_LAG_S = 6.0  # how long the kubelet is given to report a container's exit
 
 _PULL_ADVICE = (
     "Check the name, and that the node can pull it: an ephemeral container can use only the pod's own "
@@ -90,13 +91,8 @@ def _denial_advice(pod: Pod) -> str:
 def has_started(pod: Pod, container: str, image: str, pull_advice: str, denial_advice: str | None = None) -> bool:
     """Raises if the container will not start."""
     state = pod.status_of(container).state
-    if ended := state.terminated:
-        cause = f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip()
-        if "exec format error" in ended.message:
-            cause = f'the image is not built for the architecture of node "{pod.spec.node_name}": {cause}'
-        elif "executable file not found" in ended.message:
-            cause = f"the image has no gpu-debug program: {cause}"
-        raise GpuDebugError(cause, REBUILD, reason="debugger-exited")
+    if failure := _exit_of(pod, container):
+        raise failure
     if state.waiting and state.waiting.reason in _PULL_FAILURES:
         if _NO_PLATFORM.search(state.waiting.message):
             pull_advice = REBUILD
@@ -118,11 +114,38 @@ def has_started(pod: Pod, container: str, image: str, pull_advice: str, denial_a
     return state.running is not None
 
 
-def await_exit(api: Api, pod: Pod, container: str, limit_s: float) -> str | None:
+def _exit_of(pod: Pod, container: str) -> GpuDebugError | None:
+    if not (ended := pod.status_of(container).state.terminated):
+        return None
+    cause = f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip()
+    if "exec format error" in ended.message:
+        cause = f'the image is not built for the architecture of node "{pod.spec.node_name}": {cause}'
+    elif "executable file not found" in ended.message:
+        cause = f"the image has no gpu-debug program: {cause}"
+    return GpuDebugError(cause, REBUILD, reason="debugger-exited")
+
+
+@contextlib.contextmanager
+def explaining_early_exit(api: Api, pod: Pod, container: str) -> Iterator[None]:
+    """A container that dies at once can show as running for a moment, and the exec into it then fails obscurely."""
+    try:
+        yield
+    except GpuDebugError as error:
+        failure = None
+        if error.reason == "agent-failed" and error.next_step == REBUILD:  # it never said a word
+            with contextlib.suppress(GpuDebugError):
+                exits = (_exit_of(current, container) for current in follow(api, pod, _STATUS_LAG_S) if current)
+                failure = next(filter(None, exits), None)
+        if failure:
+            raise failure from error
+        raise
+
+
+def await_exit(api: Api, pod: Pod, container: str) -> str | None:
     """How the container that ran in `pod` has ended, or None if it runs on or the API server cannot say."""
     container_id = pod.status_of(container).container_id
     with contextlib.suppress(GpuDebugError):
-        for current in follow(api, pod, limit_s):
+        for current in follow(api, pod, _STATUS_LAG_S):
             if current is None:
                 return f'pod "{pod.name}" was deleted'
             status = current.status_of(container)

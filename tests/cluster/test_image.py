@@ -100,6 +100,13 @@ def foreign_program():
     return b"\x7fELF\2\1\1".ljust(16, b"\0") + struct.pack("<HHI", 2, 0xFFFE, 1).ljust(240, b"\0")
 
 
+DIES_ONCE_RUNNING = b"""#!/bin/sh
+if [ "$1" = wait ]; then trap 'exit 9' TERM; echo $$ > /dev/waiter; sleep 100 & wait; fi
+until [ -s /dev/waiter ]; do sleep 0.1; done
+echo "the container is gone" >&2; kill "$(cat /dev/waiter)"; exit 1
+"""
+
+
 def test_a_wrong_image_is_refused_with_the_command_that_rebuilds_it(cluster, namespace):
     pod = namespace.start_pod(command=SLEEP, gpus=0)
     debug_image = images.debug_image()
@@ -107,6 +114,7 @@ def test_a_wrong_image_is_refused_with_the_command_that_rebuilds_it(cluster, nam
         "protocol": (another_protocol(), f"speaks protocol {PROTOCOL + 1}"),
         "no-agent": ({f"{PACKAGE}/.wh.agent": b""}, "No module named kubectl_gpudebug.agent"),
         "no-program": ({"usr/local/bin/.wh.gpu-debug": b""}, "the image has no gpu-debug program"),
+        "dies": ({"usr/local/bin/gpu-debug": DIES_ONCE_RUNNING}, "the debug container exited with code 9"),
         "foreign": ({"usr/local/bin/gpu-debug": foreign_program()}, "not built for the architecture of node"),
     }
     for tag, (files, cause) in faults.items():

@@ -15,7 +15,7 @@ from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, new_debug_co
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Pod, PodList, pods_path
 from kubectl_gpudebug.cluster.pod_trace import UNCHANGED, Progress, aimed_at, explain_exit
-from kubectl_gpudebug.cluster.pod_watch import START_LIMIT_S, follow, has_started
+from kubectl_gpudebug.cluster.pod_watch import START_LIMIT_S, explaining_early_exit, follow, has_started
 from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.cluster.via_node.checks import check_job, explain_job_denial
 from kubectl_gpudebug.cluster.via_node.job import CONTAINER, NO_DEADLINE, AgentJob
@@ -73,7 +73,7 @@ class NodeTrace:
             meanwhile()
             with self._progress.waiting(f'Waiting for node "{self.job.node}" to pull and start {self.job.image}'):
                 agent = self._await_running(self._await_pod())
-            with self._progress.waiting("Loading probes"):
+            with self._progress.waiting("Loading probes"), explaining_early_exit(self._api, agent, CONTAINER):
                 self._api.patch(self.job.path, NO_DEADLINE, msgspec.Raw)
                 session = cleanup.enter_context(self._session(agent))
             yield session
