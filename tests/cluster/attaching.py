@@ -52,6 +52,16 @@ def cue(pod, container="main"):
     return json.loads(pod.wait_for_log("}}\n", container).rpartition("done ")[2])
 
 
+def exit_once_counted(pod, client, truth):
+    """The last summary of an ndjson trace. The agent may die with the target, and with it any totals not yet sent."""
+    synced = 0
+    while synced < truth["cuStreamSynchronize"]:
+        line = json.loads(client.stdout.readline())
+        synced += counts(line).get("cuStreamSynchronize", 0) if line["type"] == "interval" else 0
+    make_exit(pod)
+    return json.loads(client.stdout.readlines()[-1])
+
+
 def make_exit(pod):
     """The workload exits with code 3."""
     os.kill(pod.pids()[0], signal.SIGUSR2)

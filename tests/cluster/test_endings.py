@@ -1,7 +1,6 @@
 """However a trace ends, the workload is as it was and nothing of ours goes on running."""
 
 import contextlib
-import json
 import os
 import select
 import signal
@@ -21,9 +20,9 @@ from tests.cluster.attaching import (
     counts,
     cue,
     debug_containers,
+    exit_once_counted,
     finish,
     has_breakpoints,
-    make_exit,
     simulator_counts,
     start_cued_pod,
     started,
@@ -186,13 +185,7 @@ def test_a_target_that_exits_ends_the_trace_with_the_summary_so_far(namespace, s
     pod = start_cued_pod(namespace, spec=spec)
     with tracing(pod, output="ndjson") as client:
         truth = simulator_counts(cue(pod))
-        # The agent may die with the target, and with it the totals that it has not sent yet.
-        synced = 0
-        while synced < truth["cuStreamSynchronize"]:
-            line = json.loads(client.stdout.readline())
-            synced += counts(line).get("cuStreamSynchronize", 0) if line["type"] == "interval" else 0
-        make_exit(pod)
-        summary = json.loads(client.stdout.readlines()[-1])
+        summary = exit_once_counted(pod, client, truth)
         said = client.stderr.read()
         assert client.wait() == 0, said
     assert summary["end"]["reason"] == "target-exited"

@@ -13,7 +13,7 @@ import yaml
 
 from tests.bed.host import wait_for
 from tests.bed.pods import SLEEP
-from tests.cluster.attaching import counts, cue, finish, make_exit, simulator_counts, start_cued_pod, tracing
+from tests.cluster.attaching import counts, cue, exit_once_counted, finish, simulator_counts, start_cued_pod, tracing
 from tests.cluster.proxies import proxy_to
 from tests.cluster.terminal import on_a_terminal
 from tests.cluster.test_via_node import await_gone
@@ -127,7 +127,7 @@ def test_a_token_that_expires_is_renewed_in_live_top_and_for_the_end_of_a_trace(
     inside, outside = (start_cued_pod(namespace, name, shared_gpu=True) for name in ("inside", "outside"))
     with (
         behind_a_proxy(cluster, "http", tmp_path) as (proxy, proxied),
-        tracing(inside, env=logging_in("pod")) as in_pod,
+        tracing(inside, output="ndjson", env=logging_in("pod")) as in_pod,
         tracing(outside, "--via", "node", env=logging_in("node")) as from_node,
         on_a_terminal(namespace, "top", env=logging_in("top", proxied)) as terminal,
     ):
@@ -142,10 +142,9 @@ def test_a_token_that_expires_is_renewed_in_live_top_and_for_the_end_of_a_trace(
         terminal.sees("later")
         assert "chatter" not in terminal.drawn()
 
-        made = cue(inside)
-        make_exit(inside)
-        summary, _ = finish(in_pod)
-        assert counts(summary) == simulator_counts(made)
+        truth = simulator_counts(cue(inside))
+        summary = exit_once_counted(inside, in_pod, truth)
+        assert (counts(summary), in_pod.wait()) == (truth, 0)
         assert "code 3" in summary["end"]["detail"]
 
         assert "Deleted job" in finish(from_node, signal.SIGINT)[1]
