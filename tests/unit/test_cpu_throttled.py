@@ -146,6 +146,7 @@ def test_throttling_that_the_tracer_can_account_for_is_not_blamed():
 def test_a_limit_that_is_used_up_is_blamed_though_a_crowded_node_hides_the_throttling():
     crowded = {"busy_pct": 15, "cpu_limit_cores": 0.1, "throttled_cores": 0.27, "tracer_cpu_cores": 0}
     (finding,) = check(**crowded, cpu_used_cores=0.098, run_queue_cores=0.8)
+    assert finding.evidence[0].endswith("crowded node, the work had no CPU for an estimated 80% of the time")
     assert finding.evidence[1].startswith("It wants about 0.5 CPUs")
     assert not check(**crowded, cpu_used_cores=0.08, run_queue_cores=0.8), "the node holds it back, not the limit"
     assert not check(**crowded, cpu_used_cores=0.098, run_queue_cores=0.27), "it mostly waits for something else"

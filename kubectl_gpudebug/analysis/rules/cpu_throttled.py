@@ -35,9 +35,11 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     own_pct = paused_pct - TRACER_MARGIN * 100 * _tracer_cores(summary, host) / limit
     known_before = (host.throttled_before_pct or 0) >= THROTTLED_BEFORE_PCT
     least_pct = LEAST_PAUSED_PCT if known_before else LEAST_PAUSED_IF_NEW_PCT
+    held = "which paused the work"
     if paused_pct < idle_pct * LEAST_SHARE_OF_IDLE and host.uses_up_its_limit:
         # On a crowded node it spends the quota slowly, so most of its waiting is in the run queue.
         paused_pct = _paused_pct(host.run_queue_cores or 0, limit)
+        held = "and all of the limit is used. With waits on this crowded node, the work had no CPU"
     if idle_pct < LEAST_IDLE_PCT or own_pct < least_pct or paused_pct < idle_pct * LEAST_SHARE_OF_IDLE:
         return
     demand = limit / (1 - paused_pct / 100)
@@ -48,7 +50,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         title=f"The limit of {_cpus(limit)} starves the GPU, which is idle {units.percent(idle_pct)} of the time",
         evidence=(
             f"Throttled in {units.percent(host.throttled_pct)} of the scheduler's periods{before}, "
-            f"which paused the work for an estimated {units.percent(paused_pct)} of the time",
+            f"{held} for an estimated {units.percent(paused_pct)} of the time",
             f"It wants about {_cpus(round(demand, 1 if demand >= 1 else 2))}"
             + (f", with {units.counted(host.thread_count, 'thread')}" if host.thread_count else ""),
         ),
