@@ -13,7 +13,7 @@ from kubectl_gpudebug.cluster.debug_container import AGENT_COMMAND, find_reusabl
 from kubectl_gpudebug.cluster.denials import explain_denial
 from kubectl_gpudebug.cluster.exec_stream import open_exec
 from kubectl_gpudebug.cluster.objects import Container, Pod
-from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running, explaining_early_exit
+from kubectl_gpudebug.cluster.pod_watch import await_exit, await_running, explaining_early_exit, may_have_exited
 from kubectl_gpudebug.cluster.preflight import Plan, preflight
 from kubectl_gpudebug.cluster.targets import describe_target
 from kubectl_gpudebug.errors import GpuDebugError
@@ -99,8 +99,7 @@ class PodTrace:
         try:
             return cleanup.enter_context(self._start())
         except GpuDebugError as error:
-            lost = isinstance(error, ApiError) or error.reason in ("agent-failed", "connection-lost", "debugger-exited")
-            if not (lost and await_exit(self._api, pod, old.name)):
+            if not (may_have_exited(error) and await_exit(self._api, pod, old.name)):
                 raise
         fresh = new_debug_container(old.image, old.target_container_name)
         self.plan = Plan(self._api.get(pod.path, Pod), self.plan.target, fresh, self.plan.force)

@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from kubectl_gpudebug.cluster.api import Api
+from kubectl_gpudebug.cluster.api import Api, ApiError
 from kubectl_gpudebug.cluster.lookup import get_if_there
 from kubectl_gpudebug.cluster.objects import Pod, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
@@ -125,6 +125,11 @@ def _exit_of(pod: Pod, container: str) -> GpuDebugError | None:
     return GpuDebugError(cause, REBUILD, reason="debugger-exited")
 
 
+def may_have_exited(error: GpuDebugError) -> bool:
+    """Whether the debug container's end could be why its agent did not start."""
+    return isinstance(error, ApiError) or error.reason in ("agent-failed", "connection-lost", "debugger-exited")
+
+
 @contextlib.contextmanager
 def explaining_early_exit(api: Api, pod: Pod, container: str) -> Iterator[None]:
     """A container that dies at once can show as running for a moment, and the exec into it then fails obscurely."""
@@ -132,7 +137,7 @@ def explaining_early_exit(api: Api, pod: Pod, container: str) -> Iterator[None]:
         yield
     except GpuDebugError as error:
         failure = None
-        if error.reason == "agent-failed" and error.next_step == REBUILD:  # it never said a word
+        if may_have_exited(error):
             with contextlib.suppress(GpuDebugError):
                 exits = (_exit_of(current, container) for current in follow(api, pod, _STATUS_LAG_S) if current)
                 failure = next(filter(None, exits), None)
