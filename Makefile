@@ -31,7 +31,7 @@ ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
 else
 	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist worksteal
-	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m alone || [ $$? = 5 ]  # 5: this machine can run none of them
 endif
 
 lint: $(VENV) ## Check style, types and the import rules

@@ -25,7 +25,8 @@ def real_driver_resource(version):
 
 
 RESOURCES = {
-    "nvidia.com/gpu": Resource(SIMULATED, tuple(range(SHARED_GPU))),
+    # GPU 0 is kept free: a privileged pod sees every GPU and works on the first, whichever it was given.
+    "nvidia.com/gpu": Resource(SIMULATED, tuple(range(1, SHARED_GPU))),
     "nvidia.com/gpu.shared": Resource(SIMULATED, (SHARED_GPU,) * 16),
     **{real_driver_resource(version): Resource(version, (SHARED_GPU,) * 16) for version in REAL_DRIVERS},
 }

@@ -1,7 +1,6 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
 import yaml
@@ -141,12 +140,12 @@ def test_a_container_that_exits_just_as_it_is_reused_is_replaced(namespace):
     pod = start_cued_pod(namespace)
     namespace.plugin("attach", pod.name, "--duration", "0.1", check=True)
     waiter = pod.pids(debug_containers(pod)[0])[0]
-    # The mark by which a waiter tells agents that it has decided to end.
-    Path(f"/proc/{waiter}/root/run/gpu-debug.lock").write_text("x")
+    os.kill(waiter, signal.SIGSTOP)  # so that it starts no agent before it ends
 
     with started(pod, "--duration", "0.1", "-o", "json") as client:
         await_line(client, "Reusing")
         os.kill(waiter, signal.SIGTERM)
+        os.kill(waiter, signal.SIGCONT)
         summary, _ = finish(client)
     assert summary["end"]["reason"] == "duration"
     assert len(debug_containers(pod)) == 2

@@ -35,7 +35,7 @@ def test_kubectl_runs_attach_from_the_archive_with_no_python_on_path(krew, clust
 
 def test_the_archive_traces_a_local_process_with_the_systems_bcc(krew, tmp_path):
     with Program(scenario_command("training"), install_driver(tmp_path / "driver")) as workload:
-        done = krew.run("attach", "--pid", workload.pid, "--duration", "2s", "-o", "json")
+        done = krew.run("attach", "--pid", workload.pid, "--duration", "6s", "-o", "json")
 
     assert launches(done) > 0
     assert json.loads(done.stdout)["gpus"][0]["memory_used_bytes"] is not None

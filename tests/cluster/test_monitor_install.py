@@ -55,6 +55,11 @@ def labels_of(namespace):
     return metadata["labels"] if metadata and "deletionTimestamp" not in metadata else None
 
 
+def forbid_privileged_pods(namespace):
+    namespace.cluster.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=baseline")
+    wait_for(lambda: monitor(namespace, "install", *NOWHERE, "--dry-run").returncode, "admission to see the label")
+
+
 def refusal(done):
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
     return done.stderr
@@ -108,8 +113,7 @@ def test_the_manifest_applies_and_leaves_an_existing_namespace_as_it_was(namespa
 
 
 def test_a_refusal_leaves_nothing_half_made(namespace, unmade):
-    namespace.cluster.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=baseline")
-    wait_for(lambda: monitor(namespace, "install", *NOWHERE, "--dry-run").returncode, "admission to see the label")
+    forbid_privileged_pods(namespace)
 
     assert 'enforces Pod Security "baseline"' in refusal(monitor(namespace, "install", *NOWHERE))
     assert "monitor manifest" in refusal(monitor(namespace, "install", *NOWHERE, "--as", "nobody"))
@@ -121,7 +125,7 @@ def test_a_refusal_leaves_nothing_half_made(namespace, unmade):
 
 
 def test_status_explains_pods_that_admission_keeps_refusing(namespace):
-    namespace.cluster.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=baseline")
+    forbid_privileged_pods(namespace)
     printed = monitor(namespace, "manifest", *ON_THE_NODE, "--only-namespace", namespace.name, check=True).stdout
     namespace.kubectl("apply", "--filename", "-", input=printed)
     wait_for(

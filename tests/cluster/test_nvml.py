@@ -40,7 +40,7 @@ def test_a_pod_is_shown_its_own_gpus_used_or_not(namespace):
     assert shown_uuids(summary) == given_uuids(pod)
     assert max(gpu["memory_used_bytes"] or 0 for gpu in summary["gpus"]) >= 42 << 30
 
-    explained = namespace.plugin("explain", pod.name, "--duration", "3s", "-o", "json", check=True)
+    explained = namespace.plugin("explain", pod.name, "--duration", "8s", "-o", "json", check=True)
     assert "unused-gpu" in [finding["id"] for finding in json.loads(explained.stdout)["findings"]]
 
 

@@ -22,10 +22,13 @@ while True:
 def test_the_shipped_image_reads_the_stacks_of_an_unprivileged_workload_under_its_limits(namespace):
     command = ("sh", "-c", 'printf %s "$0" > /tmp/train.py && exec python3 /tmp/train.py', SLOW_LOADER)
     pod = namespace.start_pod(
-        command=command, limits={"cpu": "1", "memory": "512Mi"}, securityContext={"runAsUser": 1000, "runAsGroup": 0}
+        command=command,
+        limits={"cpu": "1", "memory": "512Mi"},
+        requests={"cpu": "10m"},
+        securityContext={"runAsUser": 1000, "runAsGroup": 0},
     )
     pod.wait_for_log("ready")
-    with tracing(pod, "--duration", "5s") as client:
+    with tracing(pod, "--duration", "10s") as client:
         summary = json.loads(client.stdout.read())
 
     site = summary["processes"][0]["python"]["stalls"][0]

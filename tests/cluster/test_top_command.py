@@ -79,9 +79,13 @@ def test_top_shows_each_pod_with_its_own_figures_and_one_that_starts_later(names
 
         (uuid,) = given_uuids(pods["busy"])
         start_exporter(namespace, scrape([Device(0, "busy", namespace.name, uuid=uuid, utilization_pct=8)]))
-        (merged,) = wait_for(lambda: top(namespace)["busy"]["gpus"], "the merged GPU", interval_s=1)
-        assert merged["figures"]["utilization_pct"]["source"] == "monitor"
-        assert values(merged["counters"])["tensor_active_pct"] == 4
+
+        def is_merged():
+            (gpu,) = top(namespace)["busy"]["gpus"]
+            source = gpu["figures"]["utilization_pct"]["source"]
+            return (source, values(gpu["counters"] or {}).get("tensor_active_pct")) == ("monitor", 4)
+
+        wait_for(is_merged, "one GPU with the monitor's utilisation and DCGM's counters", interval_s=1)
 
         start_steady(namespace, "later", 0.1, 1, shared_gpu=True)
         terminal.sees(r"later .* shared .*\d+%\* .*GiB\* .* monitor")
