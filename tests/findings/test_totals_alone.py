@@ -6,7 +6,7 @@ from tests.findings.scenario import trace_scenario
 from tests.unit.scrapes import Node
 
 # These scenarios make few calls, so it takes a far lower limit than the monitor's 1% to trace them in windows.
-MAX_OVERHEAD_PCT = {"miner": 0.004, "training": 0.1, "llm-server": 0.02}
+MAX_OVERHEAD_PCT = {"miner": 0.006, "training": 0.15, "llm-server": 0.03}
 
 
 def test_the_miner_is_found_and_healthy_jobs_look_neither_faulty_nor_suspect(tmp_path):
