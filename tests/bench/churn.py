@@ -15,7 +15,7 @@ from tests.gpusim.workload import Program
 
 WAVES, PODS, PROCESSES = 5, 4, 10
 BYSTANDERS = 2000
-TURNS, TURN_S = 3, 5
+TURNS, TURN_S = 3, 15  # a turn must be long enough for a window and the pause that pays for it
 
 _WORKERS = f"""
 import os, sys, time
