@@ -27,6 +27,7 @@ demos: $(VENV) ## Record the bundled demos again (Linux, root)
 
 test: $(VENV) ## Run every test that this machine can, and say which it cannot
 	@$(BIN)/python -m tests.bed prepare
+	@$(BIN)/python -m compileall -q kubectl_gpudebug tests  # under PYTHONDONTWRITEBYTECODE, each process would compile anew
 ifdef PYTEST_ARGS
 	$(BIN)/pytest $(PYTEST_ARGS)
 else

@@ -151,6 +151,7 @@ def _run_daemons(state):
                     running[name] = subprocess.Popen(command, cwd=state.settings, stdout=log, stderr=log)
 
     os.environ["PYTHONPATH"] = str(ROOT)
+    os.environ["GOGC"] = "300"  # the tests run short of CPU, not of memory
     asking = ["kubectl", "--kubeconfig", state.settings / "admin.conf", "get", "--raw", "/readyz"]
     while run(*asking, check=False).returncode != 0:
         revive()
