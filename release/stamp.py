@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from kubectl_gpudebug.cluster.image_name import parse_image
+from kubectl_gpudebug.cluster.attach.image_name import parse_image
 from release.programs import ROOT, ReleaseError
 
 RELEASE_MODULE = ROOT / "kubectl_gpudebug/release.py"

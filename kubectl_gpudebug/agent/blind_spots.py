@@ -4,10 +4,10 @@ import platform
 import re
 from collections.abc import Collection, Iterable
 
+from kubectl_gpudebug.agent.probe_loader import LoadedProbes
 from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
-from kubectl_gpudebug.agent.rig import Rig
-from kubectl_gpudebug.agent.traced import TracedProcess
+from kubectl_gpudebug.agent.traced_process import TracedProcess
 from kubectl_gpudebug.analysis.units import listed
 
 _MOST_LISTED = 8
@@ -41,7 +41,12 @@ def _pids(processes: Iterable[TracedProcess]) -> str:
 
 
 def blind_spots(
-    rig: Rig, processes: Collection[TracedProcess], *, any_traced: bool, stripped: Collection[str], crowded: bool
+    rig: LoadedProbes,
+    processes: Collection[TracedProcess],
+    *,
+    any_traced: bool,
+    stripped: Collection[str],
+    crowded: bool,
 ) -> dict[str, str]:
     """`stripped` are files whose calls no probe sees. `crowded`: a CUDA process has had to go without probes."""
     spots = {}

@@ -11,10 +11,10 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus, Scanner
 from kubectl_gpudebug.agent.guard.budget import Guard
 from kubectl_gpudebug.agent.host.own_cost import OwnCost
 from kubectl_gpudebug.agent.host.sampler import HostSampler
-from kubectl_gpudebug.agent.nvml.holders import Holders
+from kubectl_gpudebug.agent.nvml.gpu_processes import GpuProcesses
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
+from kubectl_gpudebug.agent.probe_loader import build_rig, trace_start
 from kubectl_gpudebug.agent.proc import read_proc
-from kubectl_gpudebug.agent.rig import build_rig, trace_start
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.analysis import kernel_support
@@ -35,7 +35,7 @@ class Run:
     def __init__(self, request: TraceRequest, guard: Guard, client: ClientLink) -> None:
         self._request, self._guard, self._client = request, guard, client
         self._scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
-        self._holders = Holders(client.send) if request.nvml_only else None
+        self._holders = GpuProcesses(client.send) if request.nvml_only else None
         self._gpus = GpuWatcher(request, self._holders.relay if self._holders else client.send)
         self._stacks = StackWatcher(client.send) if request.stacks and not request.nvml_only else None
         self._own_cost = OwnCost(request.inside_pod)

@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from kubectl_gpudebug.agent import blind_spots
-from kubectl_gpudebug.agent.announcer import Announcer
+from kubectl_gpudebug.agent.blind_spot_updates import BlindSpotUpdates
 from kubectl_gpudebug.agent.discovery import ProcessStatus, describe
 from kubectl_gpudebug.agent.names.namer import Namer
+from kubectl_gpudebug.agent.probe_loader import LoadedProbes
 from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
 from kubectl_gpudebug.agent.probes.plan import plan
 from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
 from kubectl_gpudebug.agent.probes.slots import MapPart
-from kubectl_gpudebug.agent.rig import Rig
-from kubectl_gpudebug.agent.stripped import StrippedRuntimes
-from kubectl_gpudebug.agent.traced import TracedProcess
+from kubectl_gpudebug.agent.stripped_runtime import StrippedRuntimes
+from kubectl_gpudebug.agent.traced_process import TracedProcess
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import ProcessExit
@@ -28,7 +28,7 @@ _READING_S = 0.25
 class Tracer:
     """One for each target. Several may share a rig, each on a thread of its own."""
 
-    def __init__(self, rig: Rig, emit: Callable[[Record], None]) -> None:
+    def __init__(self, rig: LoadedProbes, emit: Callable[[Record], None]) -> None:
         self._rig = rig
         self._emit = emit
         self._finder = LibraryFinder()
@@ -45,7 +45,7 @@ class Tracer:
         self._totals = TallyReader(self._maps[0], evict=False)
         self._details = TallyReader(self._maps[1], evict=True)
         self._threads = ThreadReader(self._maps[2])
-        self._spots = Announcer(emit)
+        self._spots = BlindSpotUpdates(emit)
         self._lasting = blind_spots.LASTING
         self._any_traced = self._crowded = False
 

@@ -37,8 +37,8 @@ def attach(
     """
     from kubectl_gpudebug.commands.display import is_full_screen, load_view
     from kubectl_gpudebug.commands.dry_run import print_dry_run
+    from kubectl_gpudebug.commands.exit_status import THRESHOLD_MET, meets, report_end
     from kubectl_gpudebug.commands.files.recording import recording_to
-    from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets, report_end
     from kubectl_gpudebug.commands.progress import say_tracing
     from kubectl_gpudebug.commands.tracing import choose_subject, open_trace
 

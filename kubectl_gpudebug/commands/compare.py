@@ -40,8 +40,8 @@ def compare(
     from pathlib import Path
 
     from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
+    from kubectl_gpudebug.commands.parallel_traces import summarize_together
     from kubectl_gpudebug.commands.progress import say
-    from kubectl_gpudebug.commands.together import summarize_together
     from kubectl_gpudebug.commands.tracing import PodChoice, find_pod, recording_named
     from kubectl_gpudebug.errors import GpuDebugError
     from kubectl_gpudebug.views.comparison import print_comparison

@@ -54,7 +54,7 @@ def demo(
       kubectl gpu-debug demo miner
     """
     from kubectl_gpudebug.commands.files.recording import open_recording
-    from kubectl_gpudebug.commands.playing import play
+    from kubectl_gpudebug.commands.playback import play
     from kubectl_gpudebug.commands.progress import say
 
     if listing:
@@ -81,7 +81,7 @@ def _play_pair(a: str, b: str, speed: float | None, output: options.OutputFormat
     from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
     from kubectl_gpudebug.analysis.fold import summarize
     from kubectl_gpudebug.commands.files.recording import open_recording
-    from kubectl_gpudebug.commands.playing import play
+    from kubectl_gpudebug.commands.playback import play
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
 

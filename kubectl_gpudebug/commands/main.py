@@ -82,7 +82,7 @@ def complete() -> None:
 
 def _print_completions(words: list[str]) -> None:
     from kubectl_gpudebug.commands.completion.line import read_line
-    from kubectl_gpudebug.commands.completion.offer import offer
+    from kubectl_gpudebug.commands.completion.suggestions import offer
 
     *finished, typed = words or [""]
     with contextlib.suppress(Exception, KeyboardInterrupt):  # a traceback would land in the line being typed

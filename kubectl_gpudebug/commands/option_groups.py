@@ -14,7 +14,7 @@ import typer
 from kubectl_gpudebug.commands import options
 
 if TYPE_CHECKING:
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+    from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
     from kubectl_gpudebug.commands.files.security import SecurityFiles
     from kubectl_gpudebug.records.control import TraceRequest
 
@@ -140,6 +140,6 @@ class Access:
     as_groups: options.AsGroups = None
 
     def cluster(self) -> "ClusterFlags":
-        from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+        from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
 
         return ClusterFlags(self.namespace, self.context, self.kubeconfig, self.as_user, tuple(self.as_groups or ()))

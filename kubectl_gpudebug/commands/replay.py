@@ -51,7 +51,7 @@ def replay(
       kubectl gpu-debug replay slow.gpudebug -o ndjson
     """
     from kubectl_gpudebug.commands.files.recording import open_recording
-    from kubectl_gpudebug.commands.playing import play
+    from kubectl_gpudebug.commands.playback import play
     from kubectl_gpudebug.commands.progress import say
 
     source = open_recording(file)

@@ -9,21 +9,21 @@ from pathlib import Path
 import typer
 from msgspec.structs import replace
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.containers import choose_container
-from kubectl_gpudebug.cluster.image import has_image, resolve_image
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.objects import Pod
-from kubectl_gpudebug.cluster.pod_trace import PodTrace, Progress
-from kubectl_gpudebug.cluster.preflight import require_running
-from kubectl_gpudebug.cluster.targets import POD, Reference, find_pods, parse_reference
-from kubectl_gpudebug.cluster.via_node.trace import NodeTrace
+from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.cluster.attach.image import has_image, resolve_image
+from kubectl_gpudebug.cluster.attach.pod_trace import PodTrace, Progress
+from kubectl_gpudebug.cluster.attach.preflight import require_running
+from kubectl_gpudebug.cluster.attach.targets import POD, Reference, find_pods, parse_reference
+from kubectl_gpudebug.cluster.attach.via_node.trace import NodeTrace
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.objects import Pod
 from kubectl_gpudebug.commands.files.job_folder import is_job_folder
 from kubectl_gpudebug.commands.image.advice import with_image_advice
-from kubectl_gpudebug.commands.node_offer import with_offer
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say
 from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
+from kubectl_gpudebug.commands.via_node_hint import with_offer
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource

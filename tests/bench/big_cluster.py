@@ -17,8 +17,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from kubectl_gpudebug.cluster.credentials import load_credentials
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.credentials import load_credentials
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from tests.bed import lifecycle
 from tests.bed.cluster import Cluster, default_folder
 from tests.bed.host import ROOT, BedError

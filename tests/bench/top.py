@@ -5,7 +5,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from kubectl_gpudebug.cluster.top.scraping import CONCURRENCY
+from kubectl_gpudebug.cluster.top.scrapes.fetch import CONCURRENCY
 from tests.bed.host import BedError
 from tests.bench.big_cluster import EXPORTERS, GPUS_A_NODE, NODES, Client, big_cluster
 from tests.bench.measure import Measure

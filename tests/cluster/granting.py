@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import yaml
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.rights import WAYS
-from kubectl_gpudebug.cluster.roles import roles
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.rights import WAYS
+from kubectl_gpudebug.cluster.client.roles import roles
 from tests.bed.host import wait_for
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

@@ -4,9 +4,9 @@ import http.client
 import json
 import shlex
 
-from kubectl_gpudebug.cluster.doctor.examination import Question, examine
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
-from kubectl_gpudebug.cluster.targets import parse_reference
+from kubectl_gpudebug.cluster.attach.targets import parse_reference
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.doctor.run_checks import Question, examine
 from tests.bed.host import wait_for
 from tests.bed.images import DEBUG_IMAGE
 from tests.bed.pods import SLEEP, pod_manifest

@@ -3,10 +3,10 @@
 import msgspec
 
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.history import read_history
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.objects import Pod, pod_path
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.objects import Pod, pod_path
+from kubectl_gpudebug.cluster.history.pod_history import read_history
 from kubectl_gpudebug.records.trace import Target, TraceEnd
 from tests.bed.host import wait_for
 

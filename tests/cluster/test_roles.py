@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-from kubectl_gpudebug.cluster.doctor.examination import Question, examine
-from kubectl_gpudebug.cluster.history import read_history
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.attach.targets import find_pods, parse_reference
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.client.rights import WAYS
+from kubectl_gpudebug.cluster.doctor.run_checks import Question, examine
+from kubectl_gpudebug.cluster.history.pod_history import read_history
 from kubectl_gpudebug.cluster.monitor.install import install
 from kubectl_gpudebug.cluster.monitor.status import find_monitors, namespaces_with_monitors, survey
 from kubectl_gpudebug.cluster.monitor.uninstall import plan_removal
-from kubectl_gpudebug.cluster.rights import WAYS
-from kubectl_gpudebug.cluster.targets import find_pods, parse_reference
 from kubectl_gpudebug.cluster.top.pods import PodList
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
@@ -129,7 +129,7 @@ def test_the_role_for_workloads_and_selectors(namespace, grants):
 
 
 def test_the_roles_for_explain_and_top(namespace, other, grants, monkeypatch):
-    monkeypatch.setattr("kubectl_gpudebug.cluster.top.exporters.SOURCE_NAMESPACES", (other.name,))
+    monkeypatch.setattr("kubectl_gpudebug.cluster.top.scrapes.exporters.SOURCE_NAMESPACES", (other.name,))
     monkeypatch.setattr("kubectl_gpudebug.cluster.top.reader._WATCH_S", 1)
     pod = namespace.start_pod(wait=False)
     using = {"resourceClaims": [{"name": "device", "resourceClaimName": "gpus"}]}

@@ -2,8 +2,8 @@
 
 import json
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.top.feed import Feed
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.cluster.top.survey import pod_counters, snapshot

@@ -15,7 +15,7 @@ from kubectl_gpudebug.agent.address_space import AddressSpace
 from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.names.demangle import demangle
 from kubectl_gpudebug.agent.names.memory_search import NameLocator, strings_behind
-from kubectl_gpudebug.agent.nvml import allotment
+from kubectl_gpudebug.agent.nvml import assigned_gpus
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
@@ -112,7 +112,7 @@ def _unconfined_rounds(pid):
     os.close(library.descriptor)
     pynvml.nvmlLib = ctypes.CDLL(str(library.path))
     pynvml.nvmlInit()
-    sampler, claim = Sampler(), allotment.claim(process_dir, [pid], allotment.device_nodes(process_dir))
+    sampler, claim = Sampler(), assigned_gpus.claim(process_dir, [pid], assigned_gpus.device_nodes(process_dir))
     while True:
         yield list(sampler.take_round(claim))
 
@@ -132,7 +132,7 @@ def trusted_nvml(pid):
 
 
 def device_minors(pid):
-    nodes = allotment.device_nodes(Path("/proc", str(pid)))
+    nodes = assigned_gpus.device_nodes(Path("/proc", str(pid)))
     return tuple(node.minor for node in nodes if re.fullmatch(r"nvidia\d+", node.name))
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from kubectl_gpudebug.agent.node import agent, watch
+from kubectl_gpudebug.agent.node import agent, container_trace
 from kubectl_gpudebug.agent.node.containers import Container, Names
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
 from kubectl_gpudebug.agent.probes.functions import APIS
@@ -82,9 +82,9 @@ def test_a_container_that_fails_or_is_stuck_costs_the_others_nothing(node, monke
         assert "skipped" not in node.sinks
         wait_for(lambda: any("--nvml-directory" in spot.text for spot in kept.all(BlindSpot)), "word of NVML")
 
-        freed, stuck_pids, read_status = threading.Event(), {bad.pid}, watch.read_status
+        freed, stuck_pids, read_status = threading.Event(), {bad.pid}, container_trace.read_status
         monkeypatch.setattr(
-            watch, "read_status", lambda pid: (pid not in stuck_pids or freed.wait()) and read_status(pid)
+            container_trace, "read_status", lambda pid: (pid not in stuck_pids or freed.wait()) and read_status(pid)
         )
         clock = agent.time.monotonic
         try:

@@ -8,10 +8,10 @@ import threading
 
 import pytest
 
-from kubectl_gpudebug.cluster import api as api_module
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.kubeconfig import Cluster, Context, User
-from kubectl_gpudebug.cluster.objects import Named
+from kubectl_gpudebug.cluster.client import api as api_module
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import Cluster, Context, User
+from kubectl_gpudebug.cluster.client.objects import Named
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.errors import GpuDebugError
 

@@ -6,8 +6,8 @@ import pytest
 import typer
 
 from kubectl_gpudebug import __version__
+from kubectl_gpudebug.commands.exit_status import meets, report_end
 from kubectl_gpudebug.commands.options import Threshold, parse_duration_s
-from kubectl_gpudebug.commands.outcome import meets, report_end
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.trace import TraceEnd
 

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 from kubectl_gpudebug.commands.completion.line import read_line
-from kubectl_gpudebug.commands.completion.offer import offer
+from kubectl_gpudebug.commands.completion.suggestions import offer
 from kubectl_gpudebug.commands.main import app
 
 PLUGIN = Path(sys.executable).with_name("kubectl-gpu_debug")

@@ -7,13 +7,13 @@ import yaml
 from typer.testing import CliRunner
 
 from kubectl_gpudebug.analysis.checklist import Check, Checklist
-from kubectl_gpudebug.cluster.doctor.examination import check_version
+from kubectl_gpudebug.cluster.attach.image import ChosenImage
+from kubectl_gpudebug.cluster.client.nodes import NodeMetadata
+from kubectl_gpudebug.cluster.client.rights import WAYS
 from kubectl_gpudebug.cluster.doctor.image import check_delivery
 from kubectl_gpudebug.cluster.doctor.nodes import Node, NodeImage, NodeInfo, NodeStatus, check_platforms
-from kubectl_gpudebug.cluster.doctor.setting import Setting
-from kubectl_gpudebug.cluster.image import ChosenImage
-from kubectl_gpudebug.cluster.nodes import NodeMetadata
-from kubectl_gpudebug.cluster.rights import WAYS
+from kubectl_gpudebug.cluster.doctor.run_checks import check_version
+from kubectl_gpudebug.cluster.doctor.scope import Scope
 from kubectl_gpudebug.commands.main import app
 from kubectl_gpudebug.views.checklist import print_text
 
@@ -80,7 +80,7 @@ def test_five_hundred_nodes_take_a_line_for_each_meaning_and_one_old_node_fails_
     ],
 )
 def test_an_image_passes_only_if_the_node_has_it_and_can_run_it(image, listed, platforms, status):
-    setting = Setting(None, (1, 34), image, None, False, None, ())
+    setting = Scope(None, (1, 34), image, None, False, None, ())
     chosen = ChosenImage(image, "saved", "", "build", platforms=platforms)
     assert check_delivery(setting, chosen, [node(images=(listed,))]).status == status
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 import websocket
 
-from kubectl_gpudebug.cluster import exec_stream
+from kubectl_gpudebug.cluster.attach import exec_stream
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pytest
 
 from kubectl_gpudebug.agent.cgroup import CpuThrottling, find_cgroup
 from kubectl_gpudebug.agent.discovery import read_status
-from kubectl_gpudebug.agent.host import inspector, network, threads
+from kubectl_gpudebug.agent.host import file_reader, network, threads
 from kubectl_gpudebug.agent.host.digests import Digests
-from kubectl_gpudebug.agent.host.family import Family, Inherited, Member
 from kubectl_gpudebug.agent.host.origin import transports
+from kubectl_gpudebug.agent.host.process_tree import Inherited, Member, ProcessTree
 from kubectl_gpudebug.agent.host.quota import Quota, QuotaUse, locate
 from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.records.host import Connection, HostSample
@@ -115,14 +115,14 @@ def member(parent, cpu_ns=0, children_cpu_ns=0, written_bytes=0, started=1):
 
 
 def test_a_child_is_not_counted_again_when_it_is_reaped():
-    family = Family({1: member(0), 2: member(1, 50, written_bytes=700), 3: member(2, 20)})
+    family = ProcessTree({1: member(0), 2: member(1, 50, written_bytes=700), 3: member(2, 20)})
     assert family.changes({1: member(0)})[1].inherited == Inherited(), "dead, and not yet reaped"
     assert family.changes({1: member(0, 0, 75, 1000)})[1].inherited == Inherited(5, 0, 300)
     assert family.changes({1: member(0, 0, 85, 1000)})[1].inherited == Inherited(10, 0, 0)
 
 
 def test_a_reused_pid_starts_from_nothing():
-    assert Family({5: member(0, 900)}).changes({5: member(0, 30, started=2)})[5].cpu_ns == 30
+    assert ProcessTree({5: member(0, 900)}).changes({5: member(0, 30, started=2)})[5].cpu_ns == 30
 
 
 def test_traffic_leaves_out_the_loopback():
@@ -240,7 +240,7 @@ def test_a_filesystem_that_stops_answering_costs_only_its_own_figure(monkeypatch
     with sleeper(1) as program:
         sampler, sample = started_sampler(program.pid)
         wait_for(lambda: sample()[-1].shm_total_bytes, "the size of /dev/shm")
-        monkeypatch.setattr(inspector, "_read_shm_bytes", lambda _: stuck.set() or (answering.wait(60) and None))
+        monkeypatch.setattr(file_reader, "_read_shm_bytes", lambda _: stuck.set() or (answering.wait(60) and None))
         wait_for(lambda: sample() and stuck.is_set(), "the thread to stick")
         last = [sample()[-1] for _ in range(12)][-1]
         assert (last.shm_total_bytes, last.thread_count) == (None, 1)

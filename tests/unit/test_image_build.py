@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 from kubectl_gpudebug.builder.context import assemble
-from kubectl_gpudebug.cluster.image_platforms import Node, platforms_of
-from kubectl_gpudebug.cluster.objects import Pod
-from kubectl_gpudebug.cluster.pod_watch import has_started
+from kubectl_gpudebug.cluster.attach.image_platforms import Node, platforms_of
+from kubectl_gpudebug.cluster.attach.pod_watch import has_started
+from kubectl_gpudebug.cluster.client.objects import Pod
 from kubectl_gpudebug.config import saved_images
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.session.client import REBUILD

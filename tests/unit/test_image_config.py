@@ -3,8 +3,8 @@
 import pytest
 
 from kubectl_gpudebug import release
-from kubectl_gpudebug.cluster.image import resolve_image
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.attach.image import resolve_image
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.errors import GpuDebugError
 from tests.unit.image_user import V1, user  # noqa: F401
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from kubectl_gpudebug.analysis.job.roster import Member
-from kubectl_gpudebug.cluster.job_pods import current
+from kubectl_gpudebug.cluster.attach.job_pods import current
 from kubectl_gpudebug.commands.files import job_folder
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.job import print_job, roster_lines

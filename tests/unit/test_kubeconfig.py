@@ -5,9 +5,9 @@ import sys
 import pytest
 import yaml
 
-from kubectl_gpudebug.cluster.credentials import load_credentials
-from kubectl_gpudebug.cluster.dial import proxy_from_environment
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.connection import proxy_from_environment
+from kubectl_gpudebug.cluster.client.credentials import load_credentials
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.errors import GpuDebugError
 
 

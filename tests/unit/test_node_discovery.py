@@ -6,9 +6,9 @@ import pytest
 
 from kubectl_gpudebug.agent.discovery import Roll
 from kubectl_gpudebug.agent.node.backoff import Backoff
+from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, allotted
 from kubectl_gpudebug.agent.node.containers import LogLinks, Names, container_id
-from kubectl_gpudebug.agent.node.outlet import Outlet
-from kubectl_gpudebug.agent.node.share import GpuShare, allotted
+from kubectl_gpudebug.agent.node.record_sink import SafeSink
 from kubectl_gpudebug.agent.nvml.library import open_node_library
 from kubectl_gpudebug.agent.nvml.messages import Claim, DeviceNode
 from kubectl_gpudebug.errors import GpuDebugError
@@ -110,7 +110,7 @@ def sample(uuid, *pids, memory=1):
 
 def test_a_container_gets_its_own_gpu_and_its_own_slice_alone():
     records = []
-    share = GpuShare(Claim((), given_minors=(1, 2)), records.append)
+    share = ContainerGpus(Claim((), given_minors=(1, 2)), records.append)
     share.pids = frozenset({7})
     own, slice_in_use = Gpu("GPU-own", minor=1), Gpu("MIG-used", minor=2, mig=True)
     share.offer(Gpu("GPU-other", minor=0), sample("GPU-other"))
@@ -124,7 +124,7 @@ def test_a_container_gets_its_own_gpu_and_its_own_slice_alone():
 
 def test_a_lost_gpu_is_told_only_to_the_containers_that_have_it():
     heard = {0: [], 1: []}
-    shares = [GpuShare(Claim((), given_minors=(minor,)), heard[minor].append) for minor in heard]
+    shares = [ContainerGpus(Claim((), given_minors=(minor,)), heard[minor].append) for minor in heard]
     for share in shares:
         share.offer(Gpu("GPU-0", minor=0), sample("GPU-0"))
         share.offer(Gpu("GPU-1", minor=1), sample("GPU-1", memory=None))
@@ -167,7 +167,7 @@ def test_a_sink_that_fails_is_closed_once_and_fed_no_more():
         def close(self):
             self.append("closed")
 
-    outlet = Outlet(sink := Failing())
+    outlet = SafeSink(sink := Failing())
     outlet.emit("first")
     outlet.emit("second")
     outlet.close()

@@ -1,9 +1,9 @@
 import pytest
 from typer.testing import CliRunner
 
-from kubectl_gpudebug.cluster.objects import Metadata, Pod, PodSpec
+from kubectl_gpudebug.cluster.client.objects import Metadata, Pod, PodSpec
 from kubectl_gpudebug.commands.main import app
-from kubectl_gpudebug.commands.node_offer import node_command, with_offer
+from kubectl_gpudebug.commands.via_node_hint import node_command, with_offer
 from kubectl_gpudebug.errors import GpuDebugError
 
 POD = Pod(Metadata("trainer-0", "prod"), PodSpec())

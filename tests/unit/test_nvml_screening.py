@@ -3,7 +3,7 @@ import time
 import pytest
 
 from kubectl_gpudebug.agent.nvml.messages import Failure, Round, encode_line
-from kubectl_gpudebug.agent.nvml.screening import BadReportError, Screen
+from kubectl_gpudebug.agent.nvml.report_checks import BadReportError, ReportChecks
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.trace import BlindSpot, TraceEnd
 
@@ -13,7 +13,7 @@ def sample(**fields):
 
 
 def test_sound_reports_pass_however_they_are_cut():
-    screen = Screen()
+    screen = ReportChecks()
     reports = [Gpu("GPU-1", "H100"), sample(power_w=70.5), Xid("GPU-1", time.monotonic_ns(), 79), Round()]
     stream = b"".join(map(encode_line, reports))
     assert [report for byte in stream for report in screen.feed(bytes([byte]))] == reports
@@ -40,12 +40,12 @@ BAD = {
 
 @pytest.mark.parametrize("case", BAD)
 def test_bad_output_is_rejected(case):
-    screen = Screen()
+    screen = ReportChecks()
     list(screen.feed(encode_line(Gpu("GPU-1"))))
     with pytest.raises(BadReportError):
         list(screen.feed(BAD[case]()))
 
 
 def test_a_failures_text_is_made_short_and_printable():
-    [failure] = Screen().feed(encode_line(Failure("\x1b[2J\n" + "x" * 5000, 18)))
+    [failure] = ReportChecks().feed(encode_line(Failure("\x1b[2J\n" + "x" * 5000, 18)))
     assert failure == Failure("?[2J?" + "x" * 195, 18)

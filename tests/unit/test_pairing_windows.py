@@ -1,10 +1,10 @@
 """When the runtime is watched for the sake of names."""
 
-from kubectl_gpudebug.agent.shadow import ShadowSchedule
+from kubectl_gpudebug.agent.runtime_sampling import RuntimeSampling
 
 
 def test_a_new_kernel_is_paired_soon_although_earlier_ones_never_were():
-    schedule = ShadowSchedule()
+    schedule = RuntimeSampling()
     watched_s = []
     for tick in range(1000):
         now_s = tick / 10
@@ -16,7 +16,7 @@ def test_a_new_kernel_is_paired_soon_although_earlier_ones_never_were():
 
 
 def test_the_runtime_is_watched_again_once_the_driver_falls_silent():
-    schedule = ShadowSchedule()
+    schedule = RuntimeSampling()
     watching = []
     for tick in range(200):
         schedule.advance(tick / 10, calls_seen=tick < 50, names_wanted=False)

@@ -4,13 +4,13 @@ import msgspec
 import pytest
 
 from kubectl_gpudebug.agent.guard import budget
-from kubectl_gpudebug.cluster import preflight
-from kubectl_gpudebug.cluster.containers import choose_container
-from kubectl_gpudebug.cluster.debug_container import find_reusable, new_debug_container
-from kubectl_gpudebug.cluster.image_name import parse_image
-from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
-from kubectl_gpudebug.cluster.objects import Pod
-from kubectl_gpudebug.cluster.targets import Selector, parse_reference
+from kubectl_gpudebug.cluster.attach import preflight
+from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.cluster.attach.debug_container import find_reusable, new_debug_container
+from kubectl_gpudebug.cluster.attach.image_name import parse_image
+from kubectl_gpudebug.cluster.attach.memory_limit import pod_memory_limit_bytes
+from kubectl_gpudebug.cluster.attach.targets import Selector, parse_reference
+from kubectl_gpudebug.cluster.client.objects import Pod
 from kubectl_gpudebug.errors import GpuDebugError
 
 GPU = {"nvidia.com/gpu": "1"}

@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.history import read_history
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.log_errors import MAX_ERRORS, MAX_TEXT, find_errors
-from kubectl_gpudebug.cluster.objects import Pod
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.objects import Pod
+from kubectl_gpudebug.cluster.history.log_errors import MAX_ERRORS, MAX_TEXT, find_errors
+from kubectl_gpudebug.cluster.history.pod_history import read_history
 from kubectl_gpudebug.records.pod import LogError, PodEvent, PodHistory, Termination
 from kubectl_gpudebug.records.trace import Target, TraceEnd
 from tests.unit.traces import TARGET

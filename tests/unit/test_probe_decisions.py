@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gpudebug.agent.probes import policy
+from kubectl_gpudebug.agent.probes import perf_budget
 from kubectl_gpudebug.agent.probes.sites import emulated_site
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.records.redaction import hide_secrets
@@ -49,10 +49,10 @@ def test_arm64_is_probed_only_when_the_user_opts_in():
 
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 8), (8, 0), (8, 64), (300, 5)])
 def test_perf_probes_stay_within_their_budget_and_go_to_the_ranks_first(ranks, workers):
-    shares = policy.perf_shares([False] * workers + [True] * ranks)
+    shares = perf_budget.perf_shares([False] * workers + [True] * ranks)
 
-    assert sum(shares) <= policy.PERF_BUDGET
-    assert sum(share > 0 for share in shares[workers:]) == min(ranks, policy.PERF_BUDGET)
+    assert sum(shares) <= perf_budget.PERF_BUDGET
+    assert sum(share > 0 for share in shares[workers:]) == min(ranks, perf_budget.PERF_BUDGET)
     assert max(shares[:workers], default=0) <= 1
 
 
@@ -71,7 +71,7 @@ def test_credentials_in_a_command_line_are_hidden(command, shown):
 
 @pytest.mark.parametrize("started", range(1, 8))
 def test_forked_ranks_that_start_one_by_one_are_each_noticed(started):
-    shares = policy.perf_shares([rank < started for rank in range(8)])
+    shares = perf_budget.perf_shares([rank < started for rank in range(8)])
 
     assert min(shares) >= 1
-    assert sum(shares) <= policy.PERF_BUDGET
+    assert sum(shares) <= perf_budget.PERF_BUDGET

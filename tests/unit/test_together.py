@@ -4,12 +4,12 @@ import contextlib
 import signal
 import threading
 
-from kubectl_gpudebug.commands.together import STARTS_AT_ONCE, Lane, run_lanes
+from kubectl_gpudebug.commands.parallel_traces import STARTS_AT_ONCE, PodThread, run_threads
 from kubectl_gpudebug.records.trace import Target, TraceEnd
 from tests.unit.traces import Source, training
 
 
-class Examination:
+class PodRecords:
     """Opens once `before_injection` and `after_injection` have returned."""
 
     subject = "a pod"
@@ -36,7 +36,7 @@ class Examination:
 
 
 def run(examinations, duration_s=0.01, **options):
-    return run_lanes([Lane(each, lambda source: source) for each in examinations], duration_s, **options)
+    return run_threads([PodThread(each, lambda source: source) for each in examinations], duration_s, **options)
 
 
 def ends(results):
@@ -45,13 +45,13 @@ def ends(results):
 
 def test_slow_image_pulls_overlap_however_many_there_are():
     all_pulling = threading.Barrier(3 * STARTS_AT_ONCE, timeout=30)
-    results = run([Examination(after_injection=all_pulling.wait) for _ in range(all_pulling.parties)])
+    results = run([PodRecords(after_injection=all_pulling.wait) for _ in range(all_pulling.parties)])
     assert set(ends(results)) == {"stopped"}
 
 
 def test_a_pod_that_fails_or_never_starts_costs_only_itself():
     never = threading.Event()
-    results = run([Examination(), Examination(lambda: 1 / 0), Examination(after_injection=never.wait)], late_start_s=1)
+    results = run([PodRecords(), PodRecords(lambda: 1 / 0), PodRecords(after_injection=never.wait)], late_start_s=1)
     never.set()
 
     assert ends(results) == ["stopped", "not-traced", "not-traced"]
@@ -67,7 +67,7 @@ def test_ctrl_c_while_starting_leaves_the_queued_pods_unchanged():
         while not all(each.refusal for each in examinations):
             threading.Event().wait(0.01)
 
-    examinations = [Examination(until_given_up) for _ in range(2 * STARTS_AT_ONCE)]
+    examinations = [PodRecords(until_given_up) for _ in range(2 * STARTS_AT_ONCE)]
     results = run(examinations, duration_s=600)
 
     assert sum(result.changed_pod for result in results) == STARTS_AT_ONCE

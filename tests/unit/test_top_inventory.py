@@ -6,11 +6,11 @@ import msgspec
 import pytest
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation
-from kubectl_gpudebug.cluster.nodes import Node
-from kubectl_gpudebug.cluster.top.exporters import decode_pod, worth_asking
+from kubectl_gpudebug.cluster.client.nodes import Node
 from kubectl_gpudebug.cluster.top.inventory import inventory
 from kubectl_gpudebug.cluster.top.objects import Claim, Pod
 from kubectl_gpudebug.cluster.top.scope import Scope
+from kubectl_gpudebug.cluster.top.scrapes.exporters import decode_pod, worth_asking
 from kubectl_gpudebug.cluster.top.slices import Slice, offers
 from tests.dcgm_exporter import LAYOUTS
 

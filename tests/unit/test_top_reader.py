@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.kubeconfig import Cluster, Context, User
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import Cluster, Context, User
 from kubectl_gpudebug.cluster.top.feed import Feed
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.cluster.top.survey import snapshot

@@ -7,8 +7,8 @@ import pytest
 from kubectl_gpudebug.analysis.fleet.merge import merge
 from kubectl_gpudebug.analysis.fleet.readings import Scrape
 from kubectl_gpudebug.analysis.fleet.snapshot import ActiveFinding, Allocation, Figure, Fleet, GpuNode, GpuPod
-from kubectl_gpudebug.cluster.top.dcgm import read_dcgm
-from kubectl_gpudebug.cluster.top.monitor import read_monitor
+from kubectl_gpudebug.cluster.top.scrapes.dcgm import read_dcgm
+from kubectl_gpudebug.cluster.top.scrapes.monitor import read_monitor
 from kubectl_gpudebug.cluster.top.survey import scrape_alone
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor import metrics

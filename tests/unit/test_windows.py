@@ -1,7 +1,7 @@
 import pytest
 
-from kubectl_gpudebug.agent.governor import Governor
-from kubectl_gpudebug.agent.shadow import ShadowSchedule
+from kubectl_gpudebug.agent.overhead_limit import OverheadLimit
+from kubectl_gpudebug.agent.runtime_sampling import RuntimeSampling
 from kubectl_gpudebug.agent.totals import classify_copy
 
 TICK_S = 0.05
@@ -9,7 +9,7 @@ TICK_S = 0.05
 
 def govern(limit_pct, cost_share, seconds=600):
     """The overhead and the coverage in percent, for probes that take `cost_share` of the time while attached."""
-    governor = Governor(limit_pct, 0.0)
+    governor = OverheadLimit(limit_pct, 0.0)
     traced_ticks = 0
     for tick in range(1, int(seconds / TICK_S) + 1):
         traced_ticks += governor.tracing
@@ -40,7 +40,7 @@ def test_a_short_burst_is_paid_from_savings():
 
 
 def test_a_job_within_the_limit_is_traced_without_pause_again_after_a_burst():
-    governor = Governor(5, 0.0)
+    governor = OverheadLimit(5, 0.0)
     tracing = []
     for tick in range(1, 1200):
         cost_share = 0.9 if 400 <= tick < 403 else 0.045
@@ -51,7 +51,7 @@ def test_a_job_within_the_limit_is_traced_without_pause_again_after_a_burst():
 
 
 def watched_share(*, calls_seen, names_wanted):
-    schedule = ShadowSchedule()
+    schedule = RuntimeSampling()
     ticks = []
     for tick in range(12_000):
         schedule.advance(tick * TICK_S, calls_seen=calls_seen, names_wanted=names_wanted)

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, find_cgroup, with_ancestors
 from kubectl_gpudebug.agent.guard.caps import CannotCapError, OwnCgroup
-from kubectl_gpudebug.agent.guard.decoy import look_as_large_as
 from kubectl_gpudebug.agent.guard.headroom import MIB, Headroom, HeadroomGauge, HeadroomUnknownError, mib
+from kubectl_gpudebug.agent.guard.oom_priority import look_as_large_as
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import BlindSpot

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from kubectl_gpudebug.agent.cgroup import CpuThrottling
 from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.host import network
-from kubectl_gpudebug.agent.host.family import Family, Member, nearest_ancestor, read_members
-from kubectl_gpudebug.agent.host.inspector import Inspector
+from kubectl_gpudebug.agent.host.file_reader import FileReader
+from kubectl_gpudebug.agent.host.process_tree import Member, ProcessTree, nearest_ancestor, read_members
 from kubectl_gpudebug.agent.host.quota import Quota
 from kubectl_gpudebug.agent.host.threads import Threads
 from kubectl_gpudebug.agent.proc import read_proc
@@ -40,7 +40,7 @@ class HostSampler:
         shares = [100 * each.throttled_periods / each.periods for each in lifetimes if each.periods]
         self._throttled_before_pct = max(shares, default=None)
         self._host_network = host_network or network.is_machines_network(processes[0].pid)
-        self._inspector = Inspector()
+        self._inspector = FileReader()
         self._traffic: dict[bytes, tuple[int, int]] = {}
 
     def start(self, processes: Sequence[ProcessStatus], active: Mapping[int, ProcessStatus], now_ns: int) -> None:
@@ -48,7 +48,7 @@ class HostSampler:
         followed = _followed(processes, active)
         self._start_ns = now_ns
         self._quota.read()
-        self._family = Family(read_members(followed))
+        self._family = ProcessTree(read_members(followed))
         self._threads = Threads(followed.values(), now_ns)
         if processes:
             self._read_traffic(processes[0].pid)

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.node.backoff import Backoff
+from kubectl_gpudebug.agent.node.container_trace import ContainerTrace, Setting, oldest
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.gpus import NodeGpus
 from kubectl_gpudebug.agent.node.heap import trim_heap, use_one_arena
-from kubectl_gpudebug.agent.node.outlet import Sink
-from kubectl_gpudebug.agent.node.watch import ContainerWatch, Setting, oldest
-from kubectl_gpudebug.agent.nvml.allotment import device_nodes
+from kubectl_gpudebug.agent.node.record_sink import Sink
+from kubectl_gpudebug.agent.nvml.assigned_gpus import device_nodes
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.rig import build_rig
+from kubectl_gpudebug.agent.probe_loader import build_rig
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -49,7 +49,7 @@ class _Known:
     """A running container. Without devices it is of no interest."""
 
     devices: tuple[DeviceNode, ...]
-    watch: ContainerWatch | None = None
+    watch: ContainerTrace | None = None
     backoff: Backoff = field(default_factory=Backoff)
 
 
@@ -64,7 +64,7 @@ class NodeAgent:
         self._census = census
         self._gpus = NodeGpus(options.nvml_directory)
         self._known: dict[str, _Known] = {}
-        self._leaving: list[ContainerWatch] = []
+        self._leaving: list[ContainerTrace] = []
         self._beat_s = time.monotonic()
         trim_heap()
 
@@ -117,9 +117,9 @@ class NodeAgent:
         if known.watch:
             known.watch.container = container
         elif known.devices and known.backoff.begin(now_s):
-            known.watch = ContainerWatch(container, known.devices, self._setting)
+            known.watch = ContainerTrace(container, known.devices, self._setting)
 
-    def _watches(self) -> list[ContainerWatch]:
+    def _watches(self) -> list[ContainerTrace]:
         return [known.watch for known in self._known.values() if known.watch]
 
     def _leave(self) -> None:

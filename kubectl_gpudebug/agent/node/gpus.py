@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence, Set
 
 from kubectl_gpudebug.agent.node.backoff import Backoff
-from kubectl_gpudebug.agent.node.share import GpuShare
+from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
 from kubectl_gpudebug.agent.nvml.node_watcher import NodeGpuWatcher
 from kubectl_gpudebug.records.base import Record
@@ -22,10 +22,10 @@ class NodeGpus:
         self._backoff = Backoff()
         self._gpus: dict[str, Gpu] = {}
         # Replaced whole, since the watcher's thread uses them too.
-        self._shares: Sequence[GpuShare] = ()
+        self._shares: Sequence[ContainerGpus] = ()
         self._spots: dict[str, str] = {}
 
-    def serve(self, shares: Sequence[GpuShare], devices: Set[DeviceNode], now_s: float) -> None:
+    def serve(self, shares: Sequence[ContainerGpus], devices: Set[DeviceNode], now_s: float) -> None:
         """Call it about once a second, with the containers that want figures and the devices that they have."""
         self._shares = shares
         # NVML finds its devices once, so a new MIG slice needs a new child.

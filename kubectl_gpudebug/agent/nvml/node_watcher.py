@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from kubectl_gpudebug.agent.nvml import allotment
+from kubectl_gpudebug.agent.nvml import assigned_gpus
 from kubectl_gpudebug.agent.nvml.library import DRIVER_CONTAINER_ROOT, open_node_library
 from kubectl_gpudebug.agent.nvml.messages import Claim, DeviceNode
 from kubectl_gpudebug.agent.nvml.process import NvmlProcess
@@ -19,7 +19,7 @@ class NodeGpuWatcher(GpuWatcher):
     def __init__(self, directory: str | None, in_use: Collection[DeviceNode], emit: Callable[[Record], None]) -> None:
         """`in_use` are the containers' devices, among which are MIG slices that the node's /dev may lack."""
         self._directory = directory
-        on_node = (allotment.device_nodes(_INIT, f"{root}/dev") for root in ("", DRIVER_CONTAINER_ROOT))
+        on_node = (assigned_gpus.device_nodes(_INIT, f"{root}/dev") for root in ("", DRIVER_CONTAINER_ROOT))
         self.devices = frozenset(in_use).union(*on_node)
         super().__init__(TraceRequest(), emit)
         self.watch(())

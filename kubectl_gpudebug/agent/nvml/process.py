@@ -15,7 +15,7 @@ import msgspec
 import kubectl_gpudebug
 from kubectl_gpudebug.agent.nvml.library import Library
 from kubectl_gpudebug.agent.nvml.messages import Claim, DeviceNode, Failure, Round, Setup, encode_line
-from kubectl_gpudebug.agent.nvml.screening import BadReportError, Screen
+from kubectl_gpudebug.agent.nvml.report_checks import BadReportError, ReportChecks
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 
@@ -42,7 +42,7 @@ class NvmlProcess:
     def __init__(self, library: Library, devices: tuple[DeviceNode, ...], limits: TimeLimits) -> None:
         self._path = library.path
         self._limits = limits
-        self._screen = Screen()
+        self._screen = ReportChecks()
         self.starting = True  # until its first round of readings
         self._heard_at = time.monotonic()
         setup = msgspec.json.encode(Setup(os.getpid(), library.descriptor, devices))

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from kubectl_gpudebug.agent.announcer import Announcer
-from kubectl_gpudebug.agent.nvml import allotment
+from kubectl_gpudebug.agent.blind_spot_updates import BlindSpotUpdates
+from kubectl_gpudebug.agent.nvml import assigned_gpus
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode, Round
 from kubectl_gpudebug.agent.nvml.process import NvmlProcess, TimeLimits
@@ -45,7 +45,7 @@ class GpuWatcher:
         self._child: NvmlProcess | None = None
         self._devices: tuple[DeviceNode, ...] = ()
         self._has_gpus = False
-        self._spots = Announcer(emit)
+        self._spots = BlindSpotUpdates(emit)
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._thread = threading.Thread(target=self._run, name="nvml", daemon=True)
         self._thread.start()
@@ -103,7 +103,7 @@ class GpuWatcher:
         for pid in self._pids[:_MAX_PROCESSES_TRIED]:
             process_dir = Path("/proc", str(pid))
             try:
-                self._devices = allotment.device_nodes(process_dir)
+                self._devices = assigned_gpus.device_nodes(process_dir)
                 library = open_library(process_dir, self._request.volume_paths, self._request.trust_nvml)
             except GpuDebugError as error:
                 refusals.append(error)
@@ -126,7 +126,7 @@ class GpuWatcher:
         pids = self._pids
         for pid in pids:
             with contextlib.suppress(OSError):  # it has just exited
-                self._child.send(allotment.claim(Path("/proc", str(pid)), pids, self._devices))
+                self._child.send(assigned_gpus.claim(Path("/proc", str(pid)), pids, self._devices))
                 return
 
     def _forward(self, child: NvmlProcess) -> None:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 
-from kubectl_gpudebug.agent.probes.policy import PERF_BUDGET
+from kubectl_gpudebug.agent.probes.perf_budget import PERF_BUDGET
 
 _MOST_THREADS = 2 * PERF_BUDGET
 

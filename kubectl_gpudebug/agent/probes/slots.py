@@ -5,7 +5,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 
-from kubectl_gpudebug.agent.probes import calibration, layout, policy
+from kubectl_gpudebug.agent.probes import calibration, layout, perf_budget
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.syscalls import Map
 
@@ -98,7 +98,7 @@ class Slots:
     def perf_shares(self) -> dict[int, int]:
         """By slot. The kernel detaches perf events one at a time for the whole node, so there is one budget."""
         with self._lock:
-            shares = policy.perf_shares([is_active() for is_active in self._is_active.values()])
+            shares = perf_budget.perf_shares([is_active() for is_active in self._is_active.values()])
             return dict(zip(self._is_active, shares, strict=True))
 
     def drain_lookups(self, slots: Iterable[int]) -> bytes:

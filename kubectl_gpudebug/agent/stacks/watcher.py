@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kubectl_gpudebug.agent.announcer import Announcer
+from kubectl_gpudebug.agent.blind_spot_updates import BlindSpotUpdates
 from kubectl_gpudebug.agent.cgroup import find_cgroup
 from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.proc import read_proc
@@ -42,7 +42,7 @@ class StackWatcher:
         self._spy = Spy(program) if (program := find_py_spy()) else None
         self._processes: Mapping[int, ProcessStatus] = {}
         self._subjects: dict[int, _Subject] = {}
-        self._spots = Announcer(emit)
+        self._spots = BlindSpotUpdates(emit)
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="stacks", daemon=True)
         self._thread.start()

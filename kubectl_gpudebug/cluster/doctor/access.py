@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, rbac_command
-from kubectl_gpudebug.cluster.objects import Object
-from kubectl_gpudebug.cluster.rights import WAYS, Right
-from kubectl_gpudebug.cluster.roles import in_words
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.objects import Object
+from kubectl_gpudebug.cluster.client.rights import WAYS, Right
+from kubectl_gpudebug.cluster.client.roles import in_words
+from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, rbac_command
 from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -35,7 +35,7 @@ class _Review(Object, frozen=True):
     status: _Verdict
 
 
-def check_rights(setting: Setting) -> Iterator[Check]:
+def check_rights(setting: Scope) -> Iterator[Check]:
     """Those in the sources' namespace are left to the check that finds the sources."""
     main = "via-node" if setting.from_node else "attach"
     questions = {
@@ -76,7 +76,7 @@ def _shortfall(way: str, missing: list[Right]) -> str:
     return f"{way} goes without {'; '.join(dict.fromkeys(right.serves for right in missing))}"
 
 
-def _question(setting: Setting, way: str, right: Right) -> _Question:
+def _question(setting: Scope, way: str, right: Right) -> _Question:
     home = DEFAULT_NAMESPACE if way == "monitor" else setting.namespace
     namespace = {"cluster": "", "agent": setting.agent_namespace or home}.get(right.place, home)
     resource, _, subresource = right.plural.partition("/")

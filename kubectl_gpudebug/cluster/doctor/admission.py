@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kubectl_gpudebug.analysis.checklist import Check, Status
-from kubectl_gpudebug.cluster import preflight
-from kubectl_gpudebug.cluster.api import ApiError
-from kubectl_gpudebug.cluster.debug_container import (
+from kubectl_gpudebug.cluster.attach import preflight
+from kubectl_gpudebug.cluster.attach.debug_container import (
     NAME_PREFIX,
     PRIVILEGED_ROOT,
     is_privileged_root,
     new_debug_container,
 )
-from kubectl_gpudebug.cluster.denials import explain_pod_security, forbidden_by_level, missing_right
-from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, bounded, from_error
+from kubectl_gpudebug.cluster.attach.via_node.checks import USUAL_NAMESPACES, check_job
+from kubectl_gpudebug.cluster.attach.via_node.job import CONTAINER, AgentJob
+from kubectl_gpudebug.cluster.client.api import ApiError
+from kubectl_gpudebug.cluster.client.denials import explain_pod_security, forbidden_by_level, missing_right
+from kubectl_gpudebug.cluster.client.objects import Pod, pods_path
+from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, bounded, from_error
 from kubectl_gpudebug.cluster.monitor.objects import Part
-from kubectl_gpudebug.cluster.objects import Pod, pods_path
-from kubectl_gpudebug.cluster.via_node.checks import USUAL_NAMESPACES, check_job
-from kubectl_gpudebug.cluster.via_node.job import CONTAINER, AgentJob
 from kubectl_gpudebug.errors import GpuDebugError
 
 _ENFORCE = "pod-security.kubernetes.io/enforce"
@@ -25,7 +25,7 @@ _EXEMPTION = "Ask a cluster administrator for an exemption, or use --via node."
 _NAME_A_POD = "Name a TARGET, for a dry run of the debug container itself."
 
 
-def check_admission(setting: Setting) -> Iterator[Check]:
+def check_admission(setting: Scope) -> Iterator[Check]:
     if not (plan := setting.plan):
         yield _of_namespace(setting)
         return
@@ -45,7 +45,7 @@ def check_admission(setting: Setting) -> Iterator[Check]:
             yield Check(id, "warn" if warnings else "pass", bounded("; ".join([passed, *warnings])))
 
 
-def _of_namespace(setting: Setting) -> Check:
+def _of_namespace(setting: Scope) -> Check:
     """A dry run also knows the cluster's default level and its exemptions, which the label does not."""
     namespace = setting.namespace
     container = {"name": CONTAINER, "image": setting.image, "securityContext": PRIVILEGED_ROOT}
@@ -65,7 +65,7 @@ def _of_namespace(setting: Setting) -> Check:
     return Check("admission", "pass", detail)
 
 
-def _by_label(setting: Setting, why: str) -> Check:
+def _by_label(setting: Scope, why: str) -> Check:
     try:
         stored = Part("Namespace", setting.namespace).read(setting.api)
     except ApiError:
@@ -78,7 +78,7 @@ def _by_label(setting: Setting, why: str) -> Check:
     return Check("admission", "unknown", detail, _NAME_A_POD)
 
 
-def check_via_node(setting: Setting) -> tuple[Check, str | None]:
+def check_via_node(setting: Scope) -> tuple[Check, str | None]:
     """Also returns the namespace in which it would work."""
     chosen = setting.agent_namespace or (setting.namespace if setting.from_node else None)
     namespaces = [chosen] if chosen else list(dict.fromkeys((setting.namespace, *USUAL_NAMESPACES)))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from kubectl_gpudebug.analysis.checklist import Check
 from kubectl_gpudebug.analysis.units import counted, listed
+from kubectl_gpudebug.cluster.attach.preflight import Plan
 from kubectl_gpudebug.cluster.doctor.nodes import Node
-from kubectl_gpudebug.cluster.doctor.setting import Setting, bounded, unreadable
-from kubectl_gpudebug.cluster.preflight import Plan
+from kubectl_gpudebug.cluster.doctor.scope import Scope, bounded, unreadable
 from kubectl_gpudebug.cluster.top import objects
 from kubectl_gpudebug.cluster.top.allocations import capacity, claim_allocations, model, resource_allocations
-from kubectl_gpudebug.cluster.top.knowledge import list_dra
+from kubectl_gpudebug.cluster.top.cluster_state import list_dra
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.slices import Slice, offers
 from kubectl_gpudebug.errors import GpuDebugError
@@ -18,7 +18,7 @@ _CAVEATS = {"mig": "NVML gives no utilisation of a MIG slice", "shared": "a shar
 _DESPITE_CAVEATS = "None is needed: its CUDA calls are traced as on a whole GPU."
 
 
-def of_pod(setting: Setting, reader: Reader, plan: Plan, node: Node | None) -> Check:
+def of_pod(setting: Scope, reader: Reader, plan: Plan, node: Node | None) -> Check:
     pod, container = setting.api.get(plan.pod.path, objects.Pod), plan.target.name
     given = resource_allocations(pod, node)
     if plan.target.resources.claims:
@@ -43,7 +43,7 @@ def of_pod(setting: Setting, reader: Reader, plan: Plan, node: Node | None) -> C
     return Check("gpu", "pass", bounded(detail))
 
 
-def of_cluster(setting: Setting, reader: Reader, nodes: Sequence[Node]) -> tuple[Check, list[Node]]:
+def of_cluster(setting: Scope, reader: Reader, nodes: Sequence[Node]) -> tuple[Check, list[Node]]:
     """Also returns the nodes that have GPUs."""
     try:
         by_dra, trouble = offers(list_dra(reader, "resourceslices", Slice, None)), None

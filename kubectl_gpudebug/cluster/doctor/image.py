@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.analysis.checklist import Check, Status
 from kubectl_gpudebug.analysis.units import counted, listed
+from kubectl_gpudebug.cluster.attach.image import ChosenImage
+from kubectl_gpudebug.cluster.attach.image_name import parse_image
 from kubectl_gpudebug.cluster.doctor.nodes import Node
-from kubectl_gpudebug.cluster.doctor.setting import Setting
-from kubectl_gpudebug.cluster.image import ChosenImage
-from kubectl_gpudebug.cluster.image_name import parse_image
+from kubectl_gpudebug.cluster.doctor.scope import Scope
 
 
 def check_choice(image: ChosenImage) -> Check:
@@ -19,7 +19,7 @@ def check_choice(image: ChosenImage) -> Check:
     return Check("image", "pass", detail)
 
 
-def check_delivery(setting: Setting, image: ChosenImage, nodes: Sequence[Node]) -> Check:
+def check_delivery(setting: Scope, image: ChosenImage, nodes: Sequence[Node]) -> Check:
     built_for = {platform.split("/")[1] for platform in image.platforms if "/" in platform}
     architectures = {node.status.node_info.architecture for node in nodes} - {""}
     if built_for and (unserved := architectures - built_for):
@@ -40,7 +40,7 @@ def check_delivery(setting: Setting, image: ChosenImage, nodes: Sequence[Node]) 
     return Check("image-pull", "unknown", detail, _about_secrets(setting))
 
 
-def _about_secrets(setting: Setting) -> str:
+def _about_secrets(setting: Scope) -> str:
     if setting.from_node:
         return "If the registry is private and the nodes have no login for it, name a secret with --agent-pull-secret."
     has = ""

@@ -6,10 +6,10 @@ from typing import NamedTuple, get_args
 from kubectl_gpudebug.analysis import kernel_support
 from kubectl_gpudebug.analysis.checklist import Check, Status
 from kubectl_gpudebug.analysis.units import counted, listed
-from kubectl_gpudebug.cluster import nodes as plain
-from kubectl_gpudebug.cluster.doctor.setting import bounded
-from kubectl_gpudebug.cluster.nodes import NODES, NodeInfo
-from kubectl_gpudebug.cluster.objects import Object
+from kubectl_gpudebug.cluster.client import nodes as plain
+from kubectl_gpudebug.cluster.client.nodes import NODES, NodeInfo
+from kubectl_gpudebug.cluster.client.objects import Object
+from kubectl_gpudebug.cluster.doctor.scope import bounded
 from kubectl_gpudebug.cluster.top.reader import Reader
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}

@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kubectl_gpudebug.analysis.checklist import Check
 from kubectl_gpudebug.analysis.units import counted
-from kubectl_gpudebug.cluster.doctor.setting import Setting, ask_for, bounded
+from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, bounded
 from kubectl_gpudebug.cluster.top import notes
-from kubectl_gpudebug.cluster.top.exporters import Exporter, find_exporters
 from kubectl_gpudebug.cluster.top.pods import UNFINISHED
 from kubectl_gpudebug.cluster.top.reader import Reader
-from kubectl_gpudebug.cluster.top.scraping import Failure, scrape_pod
+from kubectl_gpudebug.cluster.top.scrapes.exporters import Exporter, find_exporters
+from kubectl_gpudebug.cluster.top.scrapes.fetch import Failure, scrape_pod
 
 _SAMPLED = 3
 _INSTALL = "attach and explain need neither. For top:\n  kubectl gpu-debug monitor install"
 
 
-def check_sources(setting: Setting, reader: Reader) -> Iterator[Check]:
+def check_sources(setting: Scope, reader: Reader) -> Iterator[Check]:
     node = setting.plan.pod.spec.node_name if setting.plan else ""
     fields = f"{UNFINISHED},spec.nodeName={node}" if node else UNFINISHED
     found, searched_everywhere = find_exporters(reader, fields, setting.namespace)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.checklist import Check
 from kubectl_gpudebug.analysis.units import listed
-from kubectl_gpudebug.cluster import preflight
-from kubectl_gpudebug.cluster.doctor.setting import Setting, from_error, unreadable
-from kubectl_gpudebug.cluster.lookup import list_of
-from kubectl_gpudebug.cluster.memory_limit import pod_memory_limit_bytes
-from kubectl_gpudebug.cluster.preflight import RUNTIME_CLASSES, Plan, RuntimeClass, is_gvisor
+from kubectl_gpudebug.cluster.attach import preflight
+from kubectl_gpudebug.cluster.attach.memory_limit import pod_memory_limit_bytes
+from kubectl_gpudebug.cluster.attach.preflight import RUNTIME_CLASSES, Plan, RuntimeClass, is_gvisor
+from kubectl_gpudebug.cluster.client.lookup import list_of
+from kubectl_gpudebug.cluster.doctor.scope import Scope, from_error, unreadable
 from kubectl_gpudebug.errors import GpuDebugError
 
 _IN_A_MACHINE = "kata|firecracker"
 
 
-def check_pod(setting: Setting, plan: Plan) -> Iterator[Check]:
+def check_pod(setting: Scope, plan: Plan) -> Iterator[Check]:
     try:
         preflight.check_running(setting.api, plan)
     except GpuDebugError as error:
@@ -29,7 +29,7 @@ def check_pod(setting: Setting, plan: Plan) -> Iterator[Check]:
         yield from_error("pod-kind", "fail", error)
 
 
-def check_memory(setting: Setting, plan: Plan) -> Iterator[Check]:
+def check_memory(setting: Scope, plan: Plan) -> Iterator[Check]:
     try:
         preflight.check_memory_limit(setting.api, plan)
     except GpuDebugError as error:
@@ -41,14 +41,14 @@ def check_memory(setting: Setting, plan: Plan) -> Iterator[Check]:
     yield Check("memory-limit", "pass", detail)
 
 
-def check_runtime(setting: Setting) -> Iterator[Check]:
+def check_runtime(setting: Scope) -> Iterator[Check]:
     try:
         yield _of_pod(setting, setting.plan) if setting.plan else _of_cluster(setting)
     except GpuDebugError as error:
         yield unreadable("runtime", "runtime classes", error, "doctor", setting.namespace)
 
 
-def _of_pod(setting: Setting, plan: Plan) -> Check:
+def _of_pod(setting: Scope, plan: Plan) -> Check:
     if not (name := plan.pod.spec.runtime_class_name):
         return Check("runtime", "pass", "the pod names no runtime class")
     try:
@@ -66,7 +66,7 @@ def _of_pod(setting: Setting, plan: Plan) -> Check:
     return Check("runtime", "pass", f'runtime class "{name}" (handler "{handler}") is no known sandbox')
 
 
-def _of_cluster(setting: Setting) -> Check:
+def _of_cluster(setting: Scope) -> Check:
     classes = {each.metadata.name: each.handler for each in list_of(setting.api, RUNTIME_CLASSES, RuntimeClass)}
     if names := [
         name for name, how in classes.items() if is_gvisor(name, how) or re.search(_IN_A_MACHINE, f"{name} {how}")

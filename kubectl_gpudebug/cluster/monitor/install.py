@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.denials import missing_right, violated_level
-from kubectl_gpudebug.cluster.lookup import get_if_there
+from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.denials import missing_right, violated_level
+from kubectl_gpudebug.cluster.client.lookup import get_if_there
+from kubectl_gpudebug.cluster.client.objects import pods_path
 from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
-from kubectl_gpudebug.cluster.objects import pods_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS, manifests
 from kubectl_gpudebug.monitor.manifest.pod import pod_template

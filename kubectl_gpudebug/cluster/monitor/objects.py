@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.lookup import get_if_there
-from kubectl_gpudebug.cluster.objects import Object, Owner, collection_path
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.lookup import get_if_there
+from kubectl_gpudebug.cluster.client.objects import Object, Owner, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS
 from kubectl_gpudebug.monitor.manifest.settings import MANAGER, MANAGER_LABEL, NAME

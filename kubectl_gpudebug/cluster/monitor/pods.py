@@ -2,10 +2,10 @@
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.lookup import list_of
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.lookup import list_of
+from kubectl_gpudebug.cluster.client.objects import Object, Pod, is_ready, pods_path
 from kubectl_gpudebug.cluster.monitor.objects import Stored
-from kubectl_gpudebug.cluster.objects import Object, Pod, is_ready, pods_path
 from kubectl_gpudebug.monitor.installed import MonitorPod, Problem
 from kubectl_gpudebug.monitor.manifest.pod import CONTAINER
 from kubectl_gpudebug.monitor.manifest.settings import SELECTOR

@@ -4,13 +4,13 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
-from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.lookup import list_of
+from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.lookup import list_of
+from kubectl_gpudebug.cluster.client.nodes import NODES, Node
+from kubectl_gpudebug.cluster.client.objects import Object, WithTemplate, collection_path
 from kubectl_gpudebug.cluster.monitor.install import pods_refused
 from kubectl_gpudebug.cluster.monitor.objects import Stored, path_of_all
 from kubectl_gpudebug.cluster.monitor.pods import OUTDATED, read_pods
-from kubectl_gpudebug.cluster.nodes import NODES, Node
-from kubectl_gpudebug.cluster.objects import Object, WithTemplate, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.installed import Monitor, Problem, Survey
 from kubectl_gpudebug.monitor.manifest.settings import SELECTOR

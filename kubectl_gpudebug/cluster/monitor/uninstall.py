@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from kubectl_gpudebug.analysis.units import listed
-from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.lookup import get_if_there, list_of
+from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.lookup import get_if_there, list_of
+from kubectl_gpudebug.cluster.client.objects import Object, collection_path
 from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
-from kubectl_gpudebug.cluster.objects import Object, collection_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.settings import NAME, NAME_LABEL
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, AllocationKind
-from kubectl_gpudebug.cluster.containers import gpu_resources, is_gpu_resource
-from kubectl_gpudebug.cluster.nodes import Node
-from kubectl_gpudebug.cluster.top.exposition import whole_number
+from kubectl_gpudebug.cluster.attach.containers import gpu_resources, is_gpu_resource
+from kubectl_gpudebug.cluster.client.nodes import Node
 from kubectl_gpudebug.cluster.top.objects import Claim, Container, Pod
+from kubectl_gpudebug.cluster.top.scrapes.text_format import whole_number
 
 Claims = Mapping[tuple[str, str], Claim]
 

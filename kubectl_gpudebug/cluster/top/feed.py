@@ -8,12 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.top.exporters import Exporter
-from kubectl_gpudebug.cluster.top.knowledge import Knowledge
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.top.cluster_state import ClusterState
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
-from kubectl_gpudebug.cluster.top.scraping import CONCURRENCY
+from kubectl_gpudebug.cluster.top.scrapes.exporters import Exporter
+from kubectl_gpudebug.cluster.top.scrapes.fetch import CONCURRENCY
 
 _SCRAPES_PER_S = 50
 _RETRY_S = 10.0
@@ -25,7 +25,7 @@ _LONGEST_PAUSE_S = 15.0
 class Feed:
     def __init__(self, api: Api, scope: Scope, dcgm: str | None = None, interval_s: float = 2.0) -> None:
         self._reader = Reader(api)
-        self._known = Knowledge(self._reader, scope, dcgm)
+        self._known = ClusterState(self._reader, scope, dcgm)
         self._interval_s = interval_s
         self._stopped = threading.Event()
         self._pool = ThreadPoolExecutor(CONCURRENCY)

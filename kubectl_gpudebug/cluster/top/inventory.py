@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, Fleet, GpuNode, GpuPod, PendingPod
-from kubectl_gpudebug.cluster.nodes import Node
+from kubectl_gpudebug.cluster.client.nodes import Node
 from kubectl_gpudebug.cluster.top.allocations import Claims, capacity, claim_allocations, model, resource_allocations
 from kubectl_gpudebug.cluster.top.objects import Pod
 from kubectl_gpudebug.cluster.top.scope import Scope

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubectl_gpudebug.cluster.objects import Condition, ContainerState, Object, Owner, Resources
+from kubectl_gpudebug.cluster.client.objects import Condition, ContainerState, Object, Owner, Resources
 
 
 class Labels(Object, frozen=True):

@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import ApiError
-from kubectl_gpudebug.cluster.objects import pods_path
-from kubectl_gpudebug.cluster.targets import invalid_selector
+from kubectl_gpudebug.cluster.attach.targets import invalid_selector
+from kubectl_gpudebug.cluster.client.api import ApiError
+from kubectl_gpudebug.cluster.client.objects import pods_path
 from kubectl_gpudebug.cluster.top.allocations import may_use_gpus
-from kubectl_gpudebug.cluster.top.exporters import Exporter, decode_pod
 from kubectl_gpudebug.cluster.top.objects import Metadata, Pod
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
+from kubectl_gpudebug.cluster.top.scrapes.exporters import Exporter, decode_pod
 from kubectl_gpudebug.errors import GpuDebugError
 
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

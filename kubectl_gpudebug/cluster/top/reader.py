@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from kubectl_gpudebug.cluster.api import Api, ApiError, Query
-from kubectl_gpudebug.cluster.credentials import Credentials
+from kubectl_gpudebug.cluster.client.api import Api, ApiError, Query
+from kubectl_gpudebug.cluster.client.credentials import Credentials
 
 T = TypeVar("T")
 

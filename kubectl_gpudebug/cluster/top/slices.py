@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubectl_gpudebug.cluster.objects import Object
+from kubectl_gpudebug.cluster.client.objects import Object
 from kubectl_gpudebug.cluster.top.allocations import GPU_DRIVER
 
 

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.fleet.merge import merge, named_in
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Gpu, Note, SourceUse
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.top.knowledge import Knowledge
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.top.cluster_state import ClusterState
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scope import Scope
-from kubectl_gpudebug.cluster.top.scraping import CONCURRENCY, scrape_named
+from kubectl_gpudebug.cluster.top.scrapes.fetch import CONCURRENCY, scrape_named
 from kubectl_gpudebug.errors import GpuDebugError
 
 _NO_PODS = Note(
@@ -25,7 +25,7 @@ _NO_PODS = Note(
 def snapshot(api: Api, scope: Scope, dcgm: str | None = None) -> Fleet:
     """Fails only if the pods cannot be listed or `dcgm` cannot be read. Any other trouble becomes a note."""
     with contextlib.closing(Reader(api)) as reader:
-        return _survey(Knowledge(reader, scope, dcgm))
+        return _survey(ClusterState(reader, scope, dcgm))
 
 
 def scrape_alone(dcgm: str) -> Fleet:
@@ -37,12 +37,12 @@ def scrape_alone(dcgm: str) -> Fleet:
 def pod_counters(api: Api, namespace: str, pod: str) -> tuple[Gpu, ...]:
     """The pod's GPUs as dcgm-exporter sees them; none if there is no exporter or it cannot be read."""
     with contextlib.closing(Reader(api)) as reader, contextlib.suppress(GpuDebugError):
-        fleet = _survey(Knowledge(reader, Scope(namespace, pod=pod), None, only="dcgm"))
+        fleet = _survey(ClusterState(reader, Scope(namespace, pod=pod), None, only="dcgm"))
         return fleet.pods[0].gpus if fleet.pods else ()
     return ()
 
 
-def _survey(known: Knowledge) -> Fleet:
+def _survey(known: ClusterState) -> Fleet:
     known.read_all()
     pool = ThreadPoolExecutor(CONCURRENCY)
     try:

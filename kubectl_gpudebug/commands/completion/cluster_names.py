@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from kubectl_gpudebug.cluster import names
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, context_names, load_context
+from kubectl_gpudebug.cluster.client import name_lists
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, context_names, load_context
+from kubectl_gpudebug.commands.completion.background_lookup import unattended
 from kubectl_gpudebug.commands.completion.line import Line
-from kubectl_gpudebug.commands.completion.unattended import unattended
 
 _PATIENCE_S = 2.0
 
@@ -36,11 +36,11 @@ def _api(line: Line) -> Api:
 
 def _namespaces(line: Line) -> list[str]:
     earlier = line.typed[: line.typed.rfind(",") + 1]
-    return [earlier + name for name in names.namespaces(_api(line))]
+    return [earlier + name for name in name_lists.namespaces(_api(line))]
 
 
 _LOOKUPS: dict[str, Callable[[Line], list[str]]] = {
-    "TARGET": lambda line: names.targets(_api(line), line.typed),
-    "--container": lambda line: names.containers(_api(line), line.arguments[0]) if line.arguments else [],
+    "TARGET": lambda line: name_lists.targets(_api(line), line.typed),
+    "--container": lambda line: name_lists.containers(_api(line), line.arguments[0]) if line.arguments else [],
     "--context": lambda line: context_names(_flags(line)),
 }

@@ -4,9 +4,9 @@ import os
 import shlex
 
 from kubectl_gpudebug.analysis.checklist import Checklist
-from kubectl_gpudebug.cluster.doctor.examination import Question, Results, examine
-from kubectl_gpudebug.cluster.image import VARIABLE, build_command, has_image
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.attach.image import VARIABLE, build_command, has_image
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.doctor.run_checks import Question, Results, examine
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.tracing import reference_in
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import typer
 import yaml
 
-from kubectl_gpudebug.cluster.rights import WAYS, Place
-from kubectl_gpudebug.cluster.roles import roles
+from kubectl_gpudebug.cluster.client.rights import WAYS, Place
+from kubectl_gpudebug.cluster.client.roles import roles
 from kubectl_gpudebug.commands.monitor.documents import print_objects
 from kubectl_gpudebug.commands.monitor.flags import DocumentFormat
 

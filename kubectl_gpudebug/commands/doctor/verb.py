@@ -20,7 +20,7 @@ from kubectl_gpudebug.commands.options import TextOrJson
 
 
 def _ways() -> list[str]:
-    from kubectl_gpudebug.cluster.rights import WAYS
+    from kubectl_gpudebug.cluster.client.rights import WAYS
 
     return list(WAYS)
 

@@ -16,18 +16,18 @@ from kubectl_gpudebug.analysis.job.roster import Roster
 from kubectl_gpudebug.analysis.job.verdict import Job, judge_job
 from kubectl_gpudebug.analysis.summary import Summary
 from kubectl_gpudebug.analysis.units import listed
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.image import has_image
-from kubectl_gpudebug.cluster.job_pods import find_job
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.targets import POD
+from kubectl_gpudebug.cluster.attach.image import has_image
+from kubectl_gpudebug.cluster.attach.job_pods import find_job
+from kubectl_gpudebug.cluster.attach.targets import POD
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.commands.explain.one import Delivery
 from kubectl_gpudebug.commands.files import job_folder
 from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.options import OutputFormat
+from kubectl_gpudebug.commands.parallel_traces import STARTS_AT_ONCE, Result, Wrap, trace_together
 from kubectl_gpudebug.commands.progress import SharedProgress, confirm, say
-from kubectl_gpudebug.commands.together import STARTS_AT_ONCE, Result, Wrap, trace_together
 from kubectl_gpudebug.commands.tracing import FoundPod, reference_in
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

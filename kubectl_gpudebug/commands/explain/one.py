@@ -8,13 +8,13 @@ from pathlib import Path
 from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.job.verdict import is_lone_rank
 from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.cluster.containers import choose_container
+from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.commands.display import View, load_view
-from kubectl_gpudebug.commands.examination import Examination
+from kubectl_gpudebug.commands.exit_status import report_end, report_refusal
 from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.commands.options import OutputFormat
-from kubectl_gpudebug.commands.outcome import report_end, report_refusal
+from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import StderrProgress, say, say_tracing
 from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
 from kubectl_gpudebug.commands.tracing import OpenTrace, PodChoice, find_pod, open_trace
@@ -70,7 +70,7 @@ def _examine(
 ) -> tuple[OpenTrace, GpuDebugError | None]:
     found = find_pod(choice)
     choose_container(found.pod, found.container)  # without one there is no history to answer from
-    examination = Examination(found, request, StderrProgress())
+    examination = PodRecords(found, request, StderrProgress())
     try:
         with interrupted_by_sigterm():
             source = cleanup.enter_context(examination.open(meanwhile=lambda: _view(output)))

@@ -55,9 +55,9 @@ def explain(
       kubectl gpu-debug explain job/llama --all-pods
       kubectl gpu-debug explain -l app=trainer --yes -o json --fail-on warning
     """
+    from kubectl_gpudebug.commands.exit_status import THRESHOLD_MET, meets
     from kubectl_gpudebug.commands.explain.one import Delivery, explain_live, explain_recording
     from kubectl_gpudebug.commands.files.job_folder import is_job_folder
-    from kubectl_gpudebug.commands.outcome import THRESHOLD_MET, meets
     from kubectl_gpudebug.commands.tracing import choose_subject, recording_named
 
     if [target, selector, pid].count(None) != 2:

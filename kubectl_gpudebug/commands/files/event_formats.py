@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct, field
 
-from kubectl_gpudebug.cluster.debug_container import NAME_PREFIX
+from kubectl_gpudebug.cluster.attach.debug_container import NAME_PREFIX
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram
 
 _MAX_TEXT = 256

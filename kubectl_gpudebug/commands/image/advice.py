@@ -2,11 +2,11 @@
 
 import sys
 
-from kubectl_gpudebug.cluster.image import VARIABLE, resolve_image
-from kubectl_gpudebug.cluster.kubeconfig import Context
-from kubectl_gpudebug.cluster.objects import Pod
-from kubectl_gpudebug.cluster.pod_watch import PULL_DENIED
-from kubectl_gpudebug.commands.node_offer import node_command
+from kubectl_gpudebug.cluster.attach.image import VARIABLE, resolve_image
+from kubectl_gpudebug.cluster.attach.pod_watch import PULL_DENIED
+from kubectl_gpudebug.cluster.client.kubeconfig import Context
+from kubectl_gpudebug.cluster.client.objects import Pod
+from kubectl_gpudebug.commands.via_node_hint import node_command
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.session.client import REBUILD
 

@@ -13,11 +13,11 @@ from kubectl_gpudebug.builder.context import BASE_IMAGE, assemble
 from kubectl_gpudebug.builder.local_cluster import LocalCluster
 from kubectl_gpudebug.builder.steps import Steps
 from kubectl_gpudebug.builder.tools import Destination, Tool, find_tool
-from kubectl_gpudebug.cluster.api import Api
-from kubectl_gpudebug.cluster.image import build_command, context_if_any
-from kubectl_gpudebug.cluster.image_name import LOCAL_REPOSITORY, parse_image
-from kubectl_gpudebug.cluster.image_platforms import PLATFORMS, node_platforms
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, Context, load_context
+from kubectl_gpudebug.cluster.attach.image import build_command, context_if_any
+from kubectl_gpudebug.cluster.attach.image_name import LOCAL_REPOSITORY, parse_image
+from kubectl_gpudebug.cluster.attach.image_platforms import PLATFORMS, node_platforms
+from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, Context, load_context
 from kubectl_gpudebug.commands.image.config_edit import check_config
 from kubectl_gpudebug.commands.image.saved import remember
 from kubectl_gpudebug.commands.image.verb import BuildFlags

@@ -3,9 +3,9 @@
 import os
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.cluster.image import VARIABLE, context_if_any, resolve_image
-from kubectl_gpudebug.cluster.image_name import parse_image
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.attach.image import VARIABLE, context_if_any, resolve_image
+from kubectl_gpudebug.cluster.attach.image_name import parse_image
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.commands.image.config_edit import forget_image, save_image
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.config import SavedImage, config_path, saved_images

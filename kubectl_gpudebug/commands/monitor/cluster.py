@@ -4,8 +4,8 @@ import contextlib
 import sys
 
 from kubectl_gpudebug.analysis.units import counted
-from kubectl_gpudebug.cluster.api import Api, ApiError
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.monitor.install import install
 from kubectl_gpudebug.cluster.monitor.status import await_ready, find_monitors, namespaces_with_monitors, survey
 from kubectl_gpudebug.cluster.monitor.uninstall import await_removal, plan_removal, remove

@@ -16,7 +16,7 @@ from kubectl_gpudebug.monitor.manifest.settings import (
 )
 
 if TYPE_CHECKING:
-    from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+    from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
 
 _MEMORY_LIMIT: Any = f"{DEFAULT_MEMORY_LIMIT_MIB}Mi"  # typer parses it as it parses what is typed
 
@@ -50,7 +50,7 @@ class Choices:
     allow_single_step: options.AllowSingleStep = False
 
     def settings(self, image: str | None, cluster: "ClusterFlags") -> Settings:
-        from kubectl_gpudebug.cluster.image import context_if_any, resolve_image
+        from kubectl_gpudebug.cluster.attach.image import context_if_any, resolve_image
 
         only, skipped = flags.split_lists(self.only_namespaces), flags.split_lists(self.skip_namespaces)
         if both := set(only) & set(skipped):

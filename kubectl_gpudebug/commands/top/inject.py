@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.fleet.injected import Injected
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
-from kubectl_gpudebug.cluster.image import has_image
+from kubectl_gpudebug.cluster.attach.image import has_image
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import StderrProgress, confirm, say
 from kubectl_gpudebug.commands.top.fleet import FleetSource

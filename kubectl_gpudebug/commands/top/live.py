@@ -8,8 +8,8 @@ import sys
 import time
 
 from kubectl_gpudebug.analysis.fleet.snapshot import GpuPod
-from kubectl_gpudebug.cluster.image import resolve_image
-from kubectl_gpudebug.cluster.kubeconfig import ClusterFlags
+from kubectl_gpudebug.cluster.attach.image import resolve_image
+from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.commands.top.fleet import FleetSource

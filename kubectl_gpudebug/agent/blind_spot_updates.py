@@ -1,0 +1,29 @@
+"""Sends a blind spot when it arises or changes, and withdraws it when it has gone."""
+
+from collections.abc import Callable, Mapping
+
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.trace import BlindSpot
+
+
+class BlindSpotUpdates:
+    def __init__(self, emit: Callable[[Record], None]) -> None:
+        self.standing: dict[str, str] = {}
+        self._emit = emit
+
+    def note(self, key: str, text: str) -> None:
+        """An empty text withdraws it."""
+        if text == self.standing.get(key, ""):
+            return
+        if text:
+            self.standing[key] = text
+        else:
+            del self.standing[key]
+        self._emit(BlindSpot(key, text))
+
+    def note_only(self, spots: Mapping[str, str]) -> None:
+        """Withdraws all others."""
+        for key in self.standing.keys() - spots.keys():
+            self.note(key, "")
+        for key, text in spots.items():
+            self.note(key, text)

@@ -1,0 +1,128 @@
+"""From a pod's name or TYPE/NAME to pods."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from kubectl_gpudebug.cluster.attach.containers import gpu_containers
+from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.objects import Container, Object, Pod, PodList, collection_path, pods_path
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.trace import Target
+
+
+class Kind(NamedTuple):
+    name: str
+    short_name: str
+    group: str
+
+    @property
+    def spellings(self) -> set[str]:
+        names = {self.name, f"{self.name}s", self.short_name}
+        return names | {f"{name}.{suffix}" for name in names for suffix in (self.group, f"v1.{self.group}")}
+
+    def path(self, namespace: str, name: str) -> str:
+        group = f"/apis/{self.group}/v1" if self.group else "/api/v1"
+        return f"{collection_path(group, namespace, f'{self.name}s')}/{quote(name, safe='')}"
+
+
+POD = Kind("pod", "po", "")
+KINDS = (
+    POD,
+    Kind("deployment", "deploy", "apps"),
+    Kind("statefulset", "sts", "apps"),
+    Kind("daemonset", "ds", "apps"),
+    Kind("replicaset", "rs", "apps"),
+    Kind("job", "job", "batch"),
+)
+
+
+class Reference(NamedTuple):
+    kind: Kind
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.name}/{self.name}"
+
+
+class _Requirement(Object, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class Selector(Object, frozen=True):
+    match_labels: dict[str, str] = msgspec.field(default_factory=dict)
+    match_expressions: tuple[_Requirement, ...] = ()
+
+    def __str__(self) -> str:
+        forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+        terms = [f"{key}={value}" for key, value in self.match_labels.items()]
+        terms += [forms[term.operator].format(term.key, ",".join(term.values)) for term in self.match_expressions]
+        return ",".join(terms)
+
+
+class _WorkloadSpec(Object, frozen=True):
+    selector: Selector
+
+
+class _Workload(Object, frozen=True):
+    spec: _WorkloadSpec
+
+
+def parse_reference(text: str) -> Reference:
+    """Raises ValueError, since a malformed TARGET is wrong usage."""
+    spelling, slash, name = text.partition("/")
+    if not slash:
+        spelling, name = POD.name, text
+    kind = next((kind for kind in KINDS if spelling.lower() in kind.spellings), None)
+    if kind is None:
+        raise ValueError(f"{spelling!r} is not one of the types {', '.join(kind.name for kind in KINDS)}")
+    if not re.fullmatch(r"[a-z0-9][-a-z0-9.]*", name):
+        raise ValueError(f"{name!r} is not a valid name for a {kind.name}")
+    return Reference(kind, name)
+
+
+def find_pods(api: Api, reference: Reference) -> list[Pod]:
+    """At least one pod, the best to trace first."""
+    namespace = api.context.namespace
+    path = reference.kind.path(namespace, reference.name)
+    try:
+        if reference.kind is POD:
+            return [api.get(path, Pod)]
+        selector = api.get(path, _Workload).spec.selector
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        raise GpuDebugError(
+            f'there is no {reference.kind.name} "{reference.name}" in namespace "{namespace}"',
+            f"Check the name, and the namespace (-n). To find it: kubectl get {reference.kind.name}s -A",
+        ) from error
+    pods = api.get(pods_path(namespace), PodList, {"labelSelector": str(selector)}).items
+    if not pods:
+        raise GpuDebugError(f"{reference} has no pods", f"See why with: kubectl describe {reference} -n {namespace}")
+    return sorted(pods, key=_preference)
+
+
+def invalid_selector(error: ApiError) -> GpuDebugError:
+    return GpuDebugError(f"the selector is not valid: {error.message}", "Write it as in: -l app=trainer")
+
+
+def describe_target(pod: Pod, container: Container | None) -> Target:
+    return Target(
+        namespace=pod.metadata.namespace,
+        pod=pod.name,
+        uid=pod.metadata.uid,
+        container=container.name if container else None,
+        node=pod.spec.node_name or None,
+        image=container.image if container else None,
+        service_account=pod.spec.service_account_name or None,
+    )
+
+
+def _preference(pod: Pod) -> tuple[bool, bool, str]:
+    alive = pod.status.phase == "Running" and not pod.metadata.deletion_timestamp
+    gpu_running = any(pod.status_of(container.name).state.running for container in gpu_containers(pod))
+    return not alive, not gpu_running, pod.name

@@ -1,0 +1,1 @@
+"""The one way to the API server: kubeconfig, connections, objects and rights."""

@@ -1,0 +1,1 @@
+"""A pod's past: its status, events and log."""

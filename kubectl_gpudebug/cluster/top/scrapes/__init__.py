@@ -1,0 +1,1 @@
+"""Finding, fetching and reading the metrics of our monitor and of dcgm-exporter."""

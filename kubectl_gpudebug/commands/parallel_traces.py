@@ -1,0 +1,171 @@
+"""Several traces at once, over one window of time."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.commands.files.recording import open_recording
+from kubectl_gpudebug.commands.pod_records import PodRecords
+from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
+from kubectl_gpudebug.commands.signals import stopping_on_signals
+from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
+from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.records.source import RecordSource
+
+Wrap = Callable[[RecordSource], RecordSource]
+
+STARTS_AT_ONCE = 8  # each makes about ten requests; pulling the image takes no place
+LATE_START_S = 60.0  # how long traces that are live wait for the others
+_FEW_PODS = 2  # that are reported one by one
+_POLL_S = 0.05
+
+
+@dataclass(frozen=True)
+class Result:
+    summary: Summary
+    refusal: GpuDebugError | None = None  # why the pod was not traced; the summary then has only its history
+    remains: str = ""  # what the trace left in the pod, in words
+    changed_pod: bool = False
+
+
+def summarize_together(subjects: Sequence[Path | PodChoice], request: TraceRequest) -> list[Result]:
+    """A result for each recording or TARGET, in order. A bad file or name raises before any pod is changed."""
+    read = {at: Result(summarize(open_recording(each))) for at, each in enumerate(subjects) if isinstance(each, Path)}
+    pods = [find_pod(each) for each in subjects if isinstance(each, PodChoice)]
+    for found in pods:
+        choose_container(found.pod, found.container)
+    traced = iter(trace_together(pods, request) if pods else ())
+    return [read[at] if at in read else next(traced) for at in range(len(subjects))]
+
+
+def trace_together(pods: Sequence[FoundPod], request: TraceRequest, wraps: Sequence[Wrap] = ()) -> list[Result]:
+    """Each trace runs from its own start until `request.duration_s` after the last start, or until Ctrl-C."""
+    progress = SharedProgress(with_notes=len(pods) <= _FEW_PODS)
+    endless = replace(request, duration_s=None)
+    lanes = [
+        PodThread(PodRecords(pod, endless, progress), wraps[at] if wraps else lambda source: source)
+        for at, pod in enumerate(pods)
+    ]
+    return run_threads(lanes, request.duration_s)
+
+
+def run_threads(
+    lanes: Sequence["PodThread"], duration_s: float | None, late_start_s: float = LATE_START_S
+) -> list[Result]:
+    stopped = False
+
+    def stop() -> None:
+        nonlocal stopped
+        stopped = True
+
+    def wait(done: Callable[[], bool]) -> None:
+        while not (stopped or done()):
+            time.sleep(_POLL_S)
+
+    def started() -> bool:
+        first_at = min((lane.live_at for lane in lanes if lane.live_at), default=time.monotonic())
+        return all(lane.settled for lane in lanes) or time.monotonic() - first_at > late_start_s
+
+    gate = threading.Semaphore(STARTS_AT_ONCE)
+    with stopping_on_signals(stop):
+        with StderrProgress().waiting(f"Starting the tracer in {units.counted(len(lanes), 'pod')}"):
+            for lane in lanes:
+                lane.start(gate)
+            wait(started)
+        if not stopped and (live := [lane.examination.subject for lane in lanes if lane.live_at]):
+            subjects = " and ".join(live) if len(lanes) <= _FEW_PODS else f"{len(live)} of {len(lanes)} pods"
+            say_tracing(subjects, duration_s)
+            ends_at = time.monotonic() + (duration_s or float("inf"))
+            wait(lambda: time.monotonic() >= ends_at or all(lane.finished for lane in lanes))
+        late = GpuDebugError(
+            "interrupted before the trace began" if stopped else "the tracer had not started when the others ended",
+            "Run the command again. It adds no second debug container to a pod whose first is still starting.",
+        )
+        for lane in lanes:
+            lane.stop(late)
+        return [lane.result() for lane in lanes]
+
+
+class PodThread:
+    """One pod, opened and folded in a thread of its own."""
+
+    def __init__(self, examination: PodRecords, wrap: Wrap) -> None:
+        self.examination = examination
+        self.live_at: float | None = None
+        self._wrap = wrap
+        self._source: RecordSource | None = None
+        self._abandoned = False
+        self._outcome: Summary | Exception | None = None
+        self._choosing = threading.Lock()  # between the source that opens and the one that gives up
+        self._changing = threading.Lock()  # held while it is unknown whether the pod will be changed
+        self._done = threading.Event()
+
+    @property
+    def settled(self) -> bool:
+        return self._source is not None or self.finished
+
+    @property
+    def finished(self) -> bool:
+        return self._done.is_set()
+
+    def start(self, gate: threading.Semaphore) -> None:
+        threading.Thread(target=self._run, args=(gate,), daemon=True).start()
+
+    def stop(self, late: GpuDebugError) -> None:
+        with self._choosing:
+            if self._source is None:
+                self._source, self._abandoned = self.examination.give_up(late), True
+            self._source.stop()
+
+    def result(self) -> Result:
+        """Call `stop` first."""
+        examination = self.examination
+        assert self._source
+        if self._abandoned:
+            with self._changing:
+                summary = summarize(self._wrap(self._source))
+        else:
+            self._done.wait()
+            if isinstance(self._outcome, Exception):
+                raise self._outcome
+            assert self._outcome
+            summary = self._outcome
+        return Result(summary, examination.refusal, examination.remains(), examination.changed_pod)
+
+    def _run(self, gate: threading.Semaphore) -> None:
+        try:
+            with contextlib.ExitStack() as cleanup:
+                if source := self._open(gate, cleanup):
+                    self._outcome = summarize(self._wrap(source))
+        except Exception as error:
+            self._outcome = error
+        finally:
+            self._done.set()
+
+    def _open(self, gate: threading.Semaphore, cleanup: contextlib.ExitStack) -> RecordSource | None:
+        with contextlib.ExitStack() as turn:
+            turn.enter_context(gate)
+            turn.enter_context(self._changing)
+            if self._abandoned:
+                return None
+            try:
+                source = cleanup.enter_context(self.examination.open(meanwhile=turn.close))
+            except Exception as error:  # even a bug costs only this pod
+                cause = f"unexpected {type(error).__name__}: {error}"
+                source = self.examination.give_up(GpuDebugError(cause, "Explain this pod alone, with --debug."))
+        with self._choosing:
+            if self._abandoned:
+                return None
+            self.live_at = None if self.examination.refusal else time.monotonic()
+            self._source = source
+        return source
