@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.demo import recording_of
 from kubectl_gpudebug.commands.files.recording import recording_to
 from kubectl_gpudebug.records.host import HostSample, Origin

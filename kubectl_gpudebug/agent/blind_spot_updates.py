@@ -8,22 +8,22 @@ from kubectl_gpudebug.records.trace import BlindSpot
 
 class BlindSpotUpdates:
     def __init__(self, emit: Callable[[Record], None]) -> None:
-        self.standing: dict[str, str] = {}
+        self.current: dict[str, str] = {}
         self._emit = emit
 
     def note(self, key: str, text: str) -> None:
         """An empty text withdraws it."""
-        if text == self.standing.get(key, ""):
+        if text == self.current.get(key, ""):
             return
         if text:
-            self.standing[key] = text
+            self.current[key] = text
         else:
-            del self.standing[key]
+            del self.current[key]
         self._emit(BlindSpot(key, text))
 
     def note_only(self, spots: Mapping[str, str]) -> None:
         """Withdraws all others."""
-        for key in self.standing.keys() - spots.keys():
+        for key in self.current.keys() - spots.keys():
             self.note(key, "")
         for key, text in spots.items():
             self.note(key, text)

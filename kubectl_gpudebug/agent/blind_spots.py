@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterable
 
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes
-from kubectl_gpudebug.agent.probes.functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
 from kubectl_gpudebug.agent.traced_process import TracedProcess
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.analysis.catalog.cuda_functions import PER_THREAD_SUFFIXES
+from kubectl_gpudebug.text.units import listed
 
 _MOST_LISTED = 8
 _FAMILY = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")

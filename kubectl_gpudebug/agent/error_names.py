@@ -1,6 +1,6 @@
 """The names of return codes. Asking the target's own library would mean running its code."""
 
-from kubectl_gpudebug.records.trace import Layer
+from kubectl_gpudebug.records.apis import Layer
 
 _DRIVER = """
     1=INVALID_VALUE 2=OUT_OF_MEMORY 3=NOT_INITIALIZED 4=DEINITIALIZED 5=PROFILER_DISABLED 6=PROFILER_NOT_INITIALIZED

@@ -11,10 +11,10 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.probes import calibration, syscalls
 from kubectl_gpudebug.agent.probes.calibration import ProbeCost
 from kubectl_gpudebug.agent.probes.closer import Closer
-from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.slots import Slots
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import TraceStart
@@ -62,4 +62,4 @@ def trace_start(rig: LoadedProbes | None, at_ns: int, processes: Sequence[Proces
 
 def _return_probes_are_safe(processes: Sequence[ProcessStatus]) -> bool:
     filtered = any(process.seccomp_filtered for process in processes)
-    return kernel_support.return_probes_are_safe(platform.machine(), platform.release(), filtered)
+    return linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), filtered)

@@ -17,7 +17,7 @@ from kubectl_gpudebug.agent.probe_loader import build_rig, trace_start
 from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.tracer import Tracer
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.events import EventBatch
@@ -76,7 +76,7 @@ class Run:
         rig = None
         if self._request.nvml_only:
             self._client.send(BlindSpot("no-probes", "CUDA calls: only NVML is read, as was asked."))
-        elif why_not := kernel_support.why_no_probes(platform.machine(), self._request.allow_single_step):
+        elif why_not := linux_kernels.why_no_probes(platform.machine(), self._request.allow_single_step):
             self._client.send(BlindSpot("no-probes", why_not))
         else:
             rig = build_rig(self._request, processes)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kubectl_gpudebug.agent.address_space import MemoryKind
 from kubectl_gpudebug.agent.error_names import error_name
-from kubectl_gpudebug.agent.probes.functions import APIS
 from kubectl_gpudebug.agent.probes.layout import FLAG_FAILED, TallyKind
 from kubectl_gpudebug.agent.probes.readings import Change, ThreadChange
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.records.events import DIRECTIONS, EventFlag
 from kubectl_gpudebug.records.totals import (
     CallTotals,

@@ -13,15 +13,15 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.overhead_limit import OverheadLimit
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes
 from kubectl_gpudebug.agent.probes import layout
-from kubectl_gpudebug.agent.probes.functions import APIS, PER_THREAD_SUFFIXES
 from kubectl_gpudebug.agent.probes.libraries import MappedLibraries
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.plan import Place, Plan, plan
 from kubectl_gpudebug.agent.probes.readings import Change, ThreadChange
 from kubectl_gpudebug.agent.runtime_sampling import RuntimeSampling
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS, PER_THREAD_SUFFIXES
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.totals import ProcessTotals
-from kubectl_gpudebug.records.trace import Api
 
 _BYPASSES_TO_BELIEVE = 5
 _windows = itertools.count(1)
@@ -62,7 +62,7 @@ class TracedProcess:
 
     @property
     def entry_only(self) -> bool:
-        safe = kernel_support.return_probes_are_safe(
+        safe = linux_kernels.return_probes_are_safe(
             platform.machine(), platform.release(), self.status.seccomp_filtered
         )
         return not (safe and self._rig.return_probes)

@@ -119,7 +119,7 @@ class Tracer:
             stripped=[name for names in self._stripped.values() for name in names],
             crowded=self._crowded,
         )
-        lasting = {key: text for key, text in self._spots.standing.items() if key in self._lasting}
+        lasting = {key: text for key, text in self._spots.current.items() if key in self._lasting}
         self._spots.note_only(lasting | spots)
 
     def stop(self) -> None:

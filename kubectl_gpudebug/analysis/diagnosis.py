@@ -7,14 +7,16 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis import rules, units
-from kubectl_gpudebug.analysis.counters import with_counters
-from kubectl_gpudebug.analysis.evidence import Evidence, Rule
-from kubectl_gpudebug.analysis.serving import decodes, is_known_server
-from kubectl_gpudebug.analysis.summary import Finding, Summary, Verdict
+from kubectl_gpudebug.analysis import rules
+from kubectl_gpudebug.analysis.causes.dcgm_counters import with_counters
+from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.model.rule import Rule
+from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
+from kubectl_gpudebug.text import units
 
-LEAST_DURATION_S = 2.0
-LEAST_TRACED_S = 0.3
 LEAST_BUSY_PCT = 50.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
@@ -24,7 +26,8 @@ _FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from
 
 @cache
 def all_rules() -> dict[str, Rule]:
-    modules = (importlib.import_module(f"{rules.__name__}.{m.name}") for m in pkgutil.iter_modules(rules.__path__))
+    found = pkgutil.walk_packages(rules.__path__, f"{rules.__name__}.")
+    modules = (importlib.import_module(module.name) for module in found if not module.ispkg)
     return {module.RULE.id: module.RULE for module in modules}
 
 

@@ -79,7 +79,7 @@ def _play_pair(a: str, b: str, speed: float | None, output: options.OutputFormat
     import sys
 
     from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
-    from kubectl_gpudebug.analysis.fold import summarize
+    from kubectl_gpudebug.analysis.summarize import summarize
     from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.playback import play
     from kubectl_gpudebug.views.comparison import print_comparison

@@ -9,7 +9,7 @@ from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.records.source import RecordSource
 
 if TYPE_CHECKING:
-    from kubectl_gpudebug.analysis.summary import Summary
+    from kubectl_gpudebug.analysis.model.summary import Summary
 
 View = Callable[[RecordSource], "Summary"]
 
@@ -27,12 +27,12 @@ def load_view(output: OutputFormat) -> View:
         return lambda source: stream_ndjson(source, sys.stdout)
 
     if output is OutputFormat.json:
-        from kubectl_gpudebug.analysis.fold import summarize
+        from kubectl_gpudebug.analysis.summarize import summarize
         from kubectl_gpudebug.views.json import print_json
 
         return _then(summarize, lambda summary: print_json(summary, sys.stdout))
 
-    from kubectl_gpudebug.analysis.watch import Watch
+    from kubectl_gpudebug.analysis.live.watch import Watch
     from kubectl_gpudebug.views.report import print_report
 
     watch = Watch()
@@ -41,14 +41,14 @@ def load_view(output: OutputFormat) -> View:
 
         return _then(
             lambda source: run_live(source, watch),
-            lambda summary: print_report(summary, sys.stdout, brief=True, standing=watch.standing),
+            lambda summary: print_report(summary, sys.stdout, brief=True, current=watch.current),
         )
 
     from kubectl_gpudebug.views.stream import stream_text
 
     return _then(
         lambda source: stream_text(source, sys.stdout, watch),
-        lambda summary: print_report(summary, sys.stdout, standing=watch.standing),
+        lambda summary: print_report(summary, sys.stdout, current=watch.current),
     )
 
 

@@ -56,11 +56,11 @@ def export(
       kubectl gpu-debug export slow.gpudebug --format html
       kubectl gpu-debug export slow.gpudebug --format perfetto --from 2m --to 2m10s
     """
-    from kubectl_gpudebug.analysis import units
-    from kubectl_gpudebug.analysis.fold import Fold
+    from kubectl_gpudebug.analysis.summarize import Fold
     from kubectl_gpudebug.commands.files.output import OutputFile
     from kubectl_gpudebug.commands.files.recording import open_recording
     from kubectl_gpudebug.commands.progress import StderrProgress, say
+    from kubectl_gpudebug.text import units
 
     if format is Format.html and (from_s, to_s) != (None, None):
         raise typer.BadParameter("--from and --to are for --format perfetto; a report covers the whole recording")

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
@@ -21,6 +20,7 @@ from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
+from kubectl_gpudebug.text import units
 
 Wrap = Callable[[RecordSource], RecordSource]
 

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.cluster.attach.pod_trace import UNCHANGED, Progress
 from kubectl_gpudebug.cluster.attach.targets import describe_target
 from kubectl_gpudebug.cluster.attach.via_node.trace import NodeTrace
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.objects import Container, Pod
 from kubectl_gpudebug.cluster.history.pod_history import read_history
 from kubectl_gpudebug.cluster.top.survey import pod_counters

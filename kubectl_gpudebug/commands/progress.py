@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 
 _SPIN_S = 0.1
 _LOG_EVERY_S = 10.0

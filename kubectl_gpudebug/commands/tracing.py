@@ -9,15 +9,15 @@ from pathlib import Path
 import typer
 from msgspec.structs import replace
 
-from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.cluster.attach.image import has_image, resolve_image
 from kubectl_gpudebug.cluster.attach.pod_trace import PodTrace, Progress
 from kubectl_gpudebug.cluster.attach.preflight import require_running
-from kubectl_gpudebug.cluster.attach.targets import POD, Reference, find_pods, parse_reference
+from kubectl_gpudebug.cluster.attach.targets import Reference, find_pods, parse_reference
 from kubectl_gpudebug.cluster.attach.via_node.trace import NodeTrace
 from kubectl_gpudebug.cluster.client.api import Api
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
-from kubectl_gpudebug.cluster.client.objects import Pod
+from kubectl_gpudebug.cluster.client.objects import POD, Pod
 from kubectl_gpudebug.commands.files.job_folder import is_job_folder
 from kubectl_gpudebug.commands.image.advice import with_image_advice
 from kubectl_gpudebug.commands.option_groups import Route

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kubectl_gpudebug.analysis.error_codes import HARDWARE_XIDS
+from kubectl_gpudebug.analysis.catalog.xids import HARDWARE_XIDS
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS
 from kubectl_gpudebug.monitor.manifest.settings import NAME, Manifest

@@ -2,10 +2,9 @@
 
 from typing import Literal
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.apis import Api
+from kubectl_gpudebug.records.base import Record
 
-Layer = Literal["driver", "runtime", "nccl"]
-Operation = Literal["launch", "graph", "copy", "memset", "sync", "alloc", "free", "collective", "capture", "other"]
 EndReason = Literal[
     "stopped",
     "duration",
@@ -30,12 +29,6 @@ class Target(Record, frozen=True):
     service_account: str | None = None
     pid: int | None = None
     via: Literal["pod", "node"] | None = None  # where the agent ran: in the target's pod, or in its own on that node
-
-
-class Api(Part, frozen=True):
-    name: str  # without _v2, _ptsz and _ptds
-    operation: Operation
-    layer: Layer
 
 
 class TraceStart(Record, frozen=True):

@@ -8,8 +8,8 @@ from typing import TextIO
 import msgspec
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.checklist import Check, Checklist
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.analysis.model.checklist import Check, Checklist
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.page import Section, labelled, print_page
 
 SCHEMA = "gpu-debug/doctor/v1"

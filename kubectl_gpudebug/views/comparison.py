@@ -6,11 +6,11 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.comparison.answer import Comparison, Outcome
 from kubectl_gpudebug.analysis.comparison.causes import Difference
 from kubectl_gpudebug.analysis.comparison.side import Side
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.findings import fix_lines, why_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled

@@ -6,9 +6,9 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.pace.split import ProcessPace
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import overview, wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.summary import Finding, Severity, Summary, Verdict
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.views.page import labelled
 
 _STYLES: dict[Severity, str] = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}

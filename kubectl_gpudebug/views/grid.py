@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 
 _GAP = "  "
 

@@ -5,12 +5,12 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.causes.ranks import ranges
 from kubectl_gpudebug.analysis.job.groups import Group
-from kubectl_gpudebug.analysis.job.ranks import ranges
 from kubectl_gpudebug.analysis.job.roster import Roster
 from kubectl_gpudebug.analysis.job.verdict import Job
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.units import listed
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out

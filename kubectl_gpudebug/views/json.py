@@ -6,7 +6,7 @@ from typing import Any, TextIO
 import msgspec
 from msgspec.structs import asdict
 
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
 
 
 def print_json(result: msgspec.Struct, out: TextIO) -> None:

@@ -7,8 +7,8 @@ from typing import TextIO
 import msgspec
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.monitor.installed import Monitor, Survey
+from kubectl_gpudebug.text.units import listed
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.page import Section, entry, labelled, print_page
 

@@ -6,9 +6,9 @@ from typing import Any, TextIO
 import msgspec
 from msgspec.structs import asdict
 
-from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.summary import SCHEMA, Summary
-from kubectl_gpudebug.analysis.watch import Change, Standing, Watch
+from kubectl_gpudebug.analysis.live.watch import Change, CurrentVerdict, Watch
+from kubectl_gpudebug.analysis.model.summary import SCHEMA, Summary
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
@@ -35,7 +35,7 @@ def stream_ndjson(source: RecordSource, out: TextIO) -> Summary:
         held.clear()
 
     for record in source:
-        before = watch.standing
+        before = watch.current
         changes = watch.add(record)
         if isinstance(record, EventBatch) and record.packed:
             held.append(record)
@@ -87,8 +87,8 @@ def _describe(record: Record, fold: Fold) -> Iterator[tuple[str, _Fields]]:
             yield "interval", at(record.end_ns) | tracer | asdict(window.tables)
 
 
-def _news(changes: list[Change], before: Standing, watch: Watch) -> Iterator[tuple[str, _Fields]]:
-    now, at = watch.standing, {"at_s": watch.fold.duration_ns / 1e9}
+def _news(changes: list[Change], before: CurrentVerdict, watch: Watch) -> Iterator[tuple[str, _Fields]]:
+    now, at = watch.current, {"at_s": watch.fold.duration_ns / 1e9}
     for change in changes:
         yield "finding", at | {"state": change.state} | asdict(change.finding)
     if now.verdict != before.verdict:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.page import bullets, entry, labelled, titled
 

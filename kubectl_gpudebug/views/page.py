@@ -6,7 +6,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 
 _WIDTH = 120
 _MEASURER = Console()  # wrapping asks for one; nothing is printed on it

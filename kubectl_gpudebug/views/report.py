@@ -5,11 +5,11 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.recent import LONGEST_NS
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.watch import Standing
+from kubectl_gpudebug.analysis.live.recent_window import LONGEST_NS
+from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import overview, tables, wording
 from kubectl_gpudebug.views.findings import finding_lines, verdict_lines
 from kubectl_gpudebug.views.grid import Grid, lay_out
@@ -19,9 +19,9 @@ _TOP_KERNELS = 15
 _TOP_PROCESSES = 16
 
 
-def print_report(summary: Summary, out: TextIO, brief: bool = False, standing: Standing | None = None) -> None:
+def print_report(summary: Summary, out: TextIO, brief: bool = False, current: CurrentVerdict | None = None) -> None:
     def sections(width: int) -> Iterator[Section]:
-        yield [*(_lately(summary, standing, width) if standing else ()), *verdict_lines(summary, width)]
+        yield [*(_lately(summary, current, width) if current else ()), *verdict_lines(summary, width)]
         yield list(_overview(summary, width))
         if not brief:
             yield from _tables(summary, width)
@@ -30,14 +30,14 @@ def print_report(summary: Summary, out: TextIO, brief: bool = False, standing: S
     print_page(sections, out)
 
 
-def _lately(summary: Summary, standing: Standing, width: int) -> list[Text]:
+def _lately(summary: Summary, current: CurrentVerdict, width: int) -> list[Text]:
     """A problem that is too new to show in the means of a long trace."""
     known = {finding.id for finding in summary.findings}
-    new = [finding for finding in standing.findings if finding.id not in known and finding.severity != "info"]
+    new = [finding for finding in current.findings if finding.id not in known and finding.severity != "info"]
     if not new or summary.duration_s <= LONGEST_NS / 1e9:
         return []
     lines = [line for finding in new for line in finding_lines(finding, width)]
-    return [*titled(f"IN THE LAST {standing.window_s:.0f} S", lines), Text(), Text("OVER THE WHOLE TRACE", "bold cyan")]
+    return [*titled(f"IN THE LAST {current.window_s:.0f} S", lines), Text(), Text("OVER THE WHOLE TRACE", "bold cyan")]
 
 
 def _overview(summary: Summary, width: int) -> Iterator[Text]:

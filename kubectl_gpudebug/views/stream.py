@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.watch import Change, Standing, Watch
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.analysis.live.watch import Change, CurrentVerdict, Watch
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, Xid
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import wording
 
 _LINE_EVERY_NS = 900_000_000  # two intervals of about half a second
@@ -46,7 +46,7 @@ class _Narrator:
 
     def add(self, record: Record) -> Iterator[str]:
         notice = self._notice(record)
-        before = self._watch.standing
+        before = self._watch.current
         changes = self._watch.add(record)
         if notice:
             self._notices += 1
@@ -58,7 +58,7 @@ class _Narrator:
             self._intervals.append(record)
             if self.fold.duration_ns - self._told_until_ns >= _LINE_EVERY_NS or len(self._intervals) >= _MAX_INTERVALS:
                 yield from self._last_second()
-            yield from _news(changes, before, self._watch.standing)
+            yield from _news(changes, before, self._watch.current)
 
     def _notice(self, record: Record) -> str | None:
         """What is new in a record that has not been added yet."""
@@ -120,7 +120,7 @@ class _Narrator:
         return sorted(chosen[:_CALLS_SHOWN], key=lambda call: call.at_s)
 
 
-def _news(changes: list[Change], before: Standing, now: Standing) -> Iterator[str]:
+def _news(changes: list[Change], before: CurrentVerdict, now: CurrentVerdict) -> Iterator[str]:
     for change in changes:
         finding = change.finding
         if change.state == "cleared":

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import counters, units
-from kubectl_gpudebug.analysis.host import HostSummary
+from kubectl_gpudebug.analysis.causes import dcgm_counters
+from kubectl_gpudebug.analysis.model.host import HostSummary
 from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.page import entry
 
@@ -44,9 +45,11 @@ def _cpu(host: HostSummary) -> str:
 def counter_lines(dcgm: HardwareCounters | None, width: int) -> Iterator[Text]:
     for gpu in dcgm.gpus if dcgm else ():
         label = "GPU" if gpu.index is None else f"GPU {gpu.index}"
-        readings = ", ".join([*counters.activity(gpu), *counters.link(gpu)]) or "no profiling counters are exported"
+        readings = (
+            ", ".join([*dcgm_counters.activity(gpu), *dcgm_counters.link(gpu)]) or "no profiling counters are exported"
+        )
         yield from entry(label, readings + (" (shared with other pods)" if gpu.shared else ""), width)
-        if faults := counters.faults(gpu):
+        if faults := dcgm_counters.faults(gpu):
             yield from entry("", ", ".join(faults), width, "yellow")
 
 

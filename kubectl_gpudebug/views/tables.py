@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.summary import (
+from kubectl_gpudebug.analysis.model.queries import operation_rate
+from kubectl_gpudebug.analysis.model.summary import (
     CallSummary,
     CopySummary,
     ErrorSummary,
@@ -13,7 +12,8 @@ from kubectl_gpudebug.analysis.summary import (
     KernelSummary,
     ProcessSummary,
 )
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
 

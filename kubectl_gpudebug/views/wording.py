@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.summary import GpuSummary, ProcessSummary, Summary, Tables, TimeSplit, TracerSummary
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.analysis.model.queries import operation_rate
+from kubectl_gpudebug.analysis.model.summary import GpuSummary, ProcessSummary, Summary, Tables, TracerSummary
+from kubectl_gpudebug.analysis.model.time_split import TimeSplit
 from kubectl_gpudebug.records.trace import EndReason, Target
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.kernel_names import kernel_label
 
 EARLY_ENDS: dict[EndReason, str] = {
     "target-exited": "The target exited",

@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.views.html.report import html_report
 from tests.browser.chromium import Page
 from tests.unit.traces import training

@@ -15,10 +15,10 @@ from tests.bed.pods import Namespace
 @pytest.fixture(scope="session")
 def cluster():
     """The cluster that `make cluster-up` left, brought up to date; or else one that lasts as long as the tests."""
-    standing = Cluster()
-    if lifecycle.is_up(standing):
-        lifecycle.up(standing)
-        yield standing
+    current = Cluster()
+    if lifecycle.is_up(current):
+        lifecycle.up(current)
+        yield current
     else:
         yield from _temporary_cluster()
 

@@ -8,7 +8,7 @@ import yaml
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.client.rights import WAYS
-from kubectl_gpudebug.cluster.client.roles import roles
+from kubectl_gpudebug.cluster.doctor.roles import roles
 from tests.bed.host import wait_for
 
 REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.client.objects import Pod, pod_path

@@ -1,6 +1,6 @@
 """Runs a simulator scenario under the real agent, and gives the diagnosis."""
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import Interval
 from tests.gpusim.node import install_driver

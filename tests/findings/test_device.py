@@ -1,6 +1,6 @@
 """Findings about the GPU's clocks, memory, errors and tenants, through real probes."""
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import GpuSample, Xid
 from kubectl_gpudebug.records.totals import Interval
 from tests.findings.scenario import diagnose_scenario, found, warnings

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import TraceEnd

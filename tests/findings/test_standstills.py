@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from tests.findings.scenario import diagnose_scenario, found, warnings
 from tests.gpusim.node import install_driver
 from tests.gpusim.workload import Program, scenario_command

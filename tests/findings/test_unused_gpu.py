@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
 from tests.findings.scenario import found, trace_scenario
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
 from tests.gpucheck.profile import Profile
 

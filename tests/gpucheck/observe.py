@@ -20,7 +20,7 @@ from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes.libraries import find_sites
-from kubectl_gpudebug.analysis.kernel_support import OLDEST_KERNEL, kernel_version, why_no_probes
+from kubectl_gpudebug.analysis.catalog.linux_kernels import OLDEST_KERNEL, kernel_version, why_no_probes
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample

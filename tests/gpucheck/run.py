@@ -12,7 +12,7 @@ from contextlib import closing
 
 import msgspec
 
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 from tests.bed.host import ROOT
 from tests.gpucheck.checks import CHECKS
 from tests.gpucheck.collect import Workload, WorkloadError, collect

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from kubectl_gpudebug.agent.error_names import error_name
-from kubectl_gpudebug.agent.probes.functions import APIS, FUNCTIONS, PER_THREAD_SUFFIXES
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS, FUNCTIONS, PER_THREAD_SUFFIXES
 from tests.gpusim import nvidia
 from tests.gpusim.build import build
 from tests.gpusim.node import install_driver

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from kubectl_gpudebug.agent.probes.layout import NAME_BYTES
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
 from kubectl_gpudebug.records.trace import KernelName
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from tests.bed.host import run
 from tests.gpusim import nvidia
 from tests.gpusim.build import build

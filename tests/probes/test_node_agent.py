@@ -8,7 +8,7 @@ import pytest
 from kubectl_gpudebug.agent.node import agent, container_trace
 from kubectl_gpudebug.agent.node.containers import Container, Names
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.probes.functions import APIS
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, TraceStart
 from tests.bed.host import wait_for

@@ -5,7 +5,7 @@ import threading
 from pathlib import Path
 
 from kubectl_gpudebug.agent.address_space import AddressSpace
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.totals import Interval

@@ -10,8 +10,8 @@ from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.names.demangle import demangle
 from kubectl_gpudebug.agent.names.symbols import kernel_of_static
 from kubectl_gpudebug.agent.probes.compiler import import_bcc
-from kubectl_gpudebug.analysis.kernel_names import short_name
 from kubectl_gpudebug.records.trace import KernelName, TraceStart
+from kubectl_gpudebug.text.kernel_names import short_name
 from tests.bed.host import run
 from tests.probes.tracing import Trace
 from tests.torch.job import BLAS, torch_python

@@ -2,13 +2,12 @@
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.activity import Activity
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
 from kubectl_gpudebug.analysis.job.verdict import judge_job
-from kubectl_gpudebug.analysis.stacks import Site, Sites
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.host import Origin
 from kubectl_gpudebug.records.stacks import Frame
 from kubectl_gpudebug.records.trace import Target, TraceEnd

@@ -4,10 +4,11 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import GpuProcess, GpuSample
 from kubectl_gpudebug.records.totals import CallTotals, CopyTotals, ThreadTotals
-from kubectl_gpudebug.records.trace import Api, TraceStart
+from kubectl_gpudebug.records.trace import TraceStart
 from tests.unit import traces
 from tests.unit.traces import DOWNLOAD, EPOCH, HALF, LAUNCH, SYNC, UPLOAD
 

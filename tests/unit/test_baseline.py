@@ -4,8 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.security.approval import approver, exactly
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.files.baseline import baseline_text, read_baseline
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.errors import GpuDebugError

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.evidence import Evidence
 from kubectl_gpudebug.analysis.job.verdict import is_lone_rank
-from kubectl_gpudebug.analysis.rules.collective_wait import check
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.rules.faults.collective_wait import check
 from tests.unit.jobs import blocked, calls, pod, rank, stuck
 
 SOCKET = {"transports": ("socket",)}

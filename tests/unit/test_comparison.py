@@ -4,15 +4,15 @@ from io import StringIO
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.activity import Activity
 from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary
-from kubectl_gpudebug.analysis.pace.split import ProcessPace
-from kubectl_gpudebug.analysis.summary import Finding, TimeSplit
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.host import Activity, HostSummary
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
 from kubectl_gpudebug.records.totals import CopyTotals, KernelTotals
-from kubectl_gpudebug.records.trace import Api, Target, TraceEnd
+from kubectl_gpudebug.records.trace import Target, TraceEnd
 from kubectl_gpudebug.views.comparison import print_comparison
 from kubectl_gpudebug.views.json import print_json
 from tests.unit import traces

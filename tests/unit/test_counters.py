@@ -1,9 +1,9 @@
 import threading
 
-from kubectl_gpudebug.analysis.counters import with_counters
+from kubectl_gpudebug.analysis.causes.dcgm_counters import with_counters
 from kubectl_gpudebug.analysis.fleet.snapshot import Counters, Figure, Gpu
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.hardware_counters import WithCounters
 from kubectl_gpudebug.records.counters import GpuCounters, HardwareCounters
 from kubectl_gpudebug.records.gpu import Xid

@@ -5,12 +5,12 @@ import pickle
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary, ThreadState
-from kubectl_gpudebug.analysis.host_tally import Host
-from kubectl_gpudebug.analysis.pace.split import TimeSplit
-from kubectl_gpudebug.analysis.rules.cpu_throttled import RULE
+from kubectl_gpudebug.analysis.aggregate.host import Host
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.host import HostSummary, ThreadState
+from kubectl_gpudebug.analysis.model.time_split import TimeSplit
+from kubectl_gpudebug.analysis.rules.slowdowns.cpu_throttled import RULE
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
 from kubectl_gpudebug.records.trace import Target
 from tests.unit.traces import HALF, training

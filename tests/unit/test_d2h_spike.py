@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.host import HostSample
 from kubectl_gpudebug.records.security import Baseline
 from kubectl_gpudebug.records.totals import CopyTotals

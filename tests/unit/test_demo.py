@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.demo import FOLDER, SCENARIOS, recording_of
 from kubectl_gpudebug.commands.files.recording import open_recording
 from kubectl_gpudebug.records.events import EventBatch

@@ -1,9 +1,10 @@
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import CallTotals, ErrorTotals, ProcessTotals, ThreadTotals
-from kubectl_gpudebug.records.trace import Api, ProcessExit, TraceStart
+from kubectl_gpudebug.records.trace import ProcessExit, TraceStart
 from tests.unit import traces
 from tests.unit.traces import ALLOC, EPOCH, HALF, LAUNCH, SYNC, timed
 

@@ -3,8 +3,8 @@
 import pytest
 
 from kubectl_gpudebug.analysis.diagnosis import conclude
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import Gpu
 from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
 from tests.unit.traces import start

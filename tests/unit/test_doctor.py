@@ -6,7 +6,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from kubectl_gpudebug.analysis.checklist import Check, Checklist
+from kubectl_gpudebug.analysis.model.checklist import Check, Checklist
 from kubectl_gpudebug.cluster.attach.image import ChosenImage
 from kubectl_gpudebug.cluster.client.nodes import NodeMetadata
 from kubectl_gpudebug.cluster.client.rights import WAYS

@@ -4,7 +4,7 @@ import pickle
 
 import pytest
 
-from kubectl_gpudebug.analysis.endless_watch import EndlessWatch
+from kubectl_gpudebug.analysis.live.monitor_watch import MonitorWatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import ErrorTotals, Interval
 from kubectl_gpudebug.records.trace import ProcessExit
@@ -15,7 +15,7 @@ MINUTE_S, HOUR_S = 60, 3600
 
 class Job:
     def __init__(self, step_s):
-        self.watch = EndlessWatch()
+        self.watch = MonitorWatch()
         self.at_s, self._step_s = 0, step_s
         self.used_bytes = 10 << 30
         self.add(t.TARGET, Gpu("GPU-0", memory_total_bytes=80 << 30), t.start(), t.process())
@@ -34,7 +34,7 @@ class Job:
             totals = t.totals(1, step_ns, step_ns, calls=[t.timed(t.LAUNCH, (500 * self._step_s, 4000))], errors=errors)
             sample = GpuSample("GPU-0", at_ns, 97, self.used_bytes, processes=(GpuProcess(41, self.used_bytes),))
             self.add(sample, Interval(at_ns, at_ns + step_ns, (totals, *beside)))
-        return [finding.id for finding in self.watch.standing.findings]
+        return [finding.id for finding in self.watch.current.findings]
 
 
 @pytest.mark.parametrize("before_s", [MINUTE_S, 9 * MINUTE_S, 14 * MINUTE_S, 31 * MINUTE_S])

@@ -2,11 +2,11 @@ from io import StringIO
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary
-from kubectl_gpudebug.analysis.pace.split import ProcessPace, ThreadTime
-from kubectl_gpudebug.analysis.stacks import Site, Sites
-from kubectl_gpudebug.analysis.summary import Finding, TimeSplit
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.host import HostSummary
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace, ThreadTime, TimeSplit
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.pod import LogError, PodEvent, PodHistory, Termination
 from kubectl_gpudebug.records.stacks import Frame
 from kubectl_gpudebug.records.trace import TraceEnd

@@ -7,7 +7,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from msgspec.structs import replace
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket, TrackEvent
 
-from kubectl_gpudebug.analysis.fold import Fold, summarize
+from kubectl_gpudebug.analysis.summarize import Fold, summarize
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import Xid
 from kubectl_gpudebug.views.html.charts import charts

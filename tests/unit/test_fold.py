@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import kernels, processes, tally
-from kubectl_gpudebug.analysis.calls import LAST_CALLS
+from kubectl_gpudebug.analysis.aggregate import call_totals, kernel_handles, processes
+from kubectl_gpudebug.analysis.aggregate.single_calls import LAST_CALLS
 from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
-from kubectl_gpudebug.analysis.fold import Fold, summarize
+from kubectl_gpudebug.analysis.summarize import Fold, summarize
 from kubectl_gpudebug.records.events import EVENT, EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample, Xid
 from kubectl_gpudebug.records.totals import OTHER_KERNELS, CallTotals, CopyTotals, ErrorTotals, KernelTotals
@@ -205,9 +205,9 @@ def test_only_the_last_calls_are_kept():
 
 def test_memory_stops_growing_and_totals_stay_exact_as_processes_and_kernels_churn(monkeypatch):
     monkeypatch.setattr(processes, "MAX_PROCESSES", 4)
-    monkeypatch.setattr(tally, "MAX_KERNELS", 20)
-    monkeypatch.setattr(kernels, "MAX_HANDLES", 50)
-    monkeypatch.setattr(kernels, "MAX_NAME_CHARACTERS", 20_000)
+    monkeypatch.setattr(call_totals, "MAX_KERNELS", 20)
+    monkeypatch.setattr(kernel_handles, "MAX_HANDLES", 50)
+    monkeypatch.setattr(kernel_handles, "MAX_NAME_CHARACTERS", 20_000)
     fold = Fold()
     fold.add(start())
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from kubectl_gpudebug.agent.probes.functions import APIS
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 
 PAGE = Path(__file__).parents[2] / "docs/tracing.md"
 HEADER = "| Operation | Driver or NCCL | Runtime |\n| --- | --- | --- |\n"

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as amend
 
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.summary import CallSummary, CopySummary, ErrorSummary, KernelSummary
+from kubectl_gpudebug.analysis.model.summary import CallSummary, CopySummary, ErrorSummary, KernelSummary
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample
 from tests.bed.host import ROOT
 from tests.gpucheck.__main__ import run_packed, why_not

@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from tests.unit import traces
 from tests.unit.queued_job import FREE, UPLOAD, Job, records
 

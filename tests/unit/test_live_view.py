@@ -12,9 +12,9 @@ import pytest
 from rich.cells import cell_len
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.evidence import Kind, Rule
-from kubectl_gpudebug.analysis.summary import Finding
-from kubectl_gpudebug.analysis.watch import Standing
+from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.totals import CallTotals
 from kubectl_gpudebug.records.trace import BlindSpot, TraceEnd
@@ -281,7 +281,9 @@ def test_an_enlarged_trace_scrolls_back_from_the_newest_call():
 def test_the_top_finding_and_its_fix_come_straight_after_the_header():
     top = Finding(id="x", severity="critical", title="Out of memory", evidence=("3 failures",), fix="Use less")
     other = Finding(id="y", severity="warning", title=HOSTILE * 9, evidence=(HOSTILE,), fix="Look closer")
-    snapshot = replace_field(snapshot_of(training(2)), standing=Standing("problem", None, (top, other), window_s=45))
+    snapshot = replace_field(
+        snapshot_of(training(2)), current=CurrentVerdict("problem", None, (top, other), window_s=45)
+    )
 
     title, fix, time = drawn(snapshot, 78, 24)[2:5]
     assert title.split() == ["CRITICAL", "Out", "of", "memory", "f:", "1", "more"]

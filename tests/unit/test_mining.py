@@ -2,13 +2,13 @@ import pytest
 from msgspec.structs import replace
 
 from kubectl_gpudebug.agent.host.origin import numerical_libraries
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.security.mining_names import names_mining
+from kubectl_gpudebug.analysis.catalog.mining_kernels import names_mining
+from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.host import Connection, Origin
 from kubectl_gpudebug.records.security import Baseline, SeenFlow, SeenProgram, Sightings
 from kubectl_gpudebug.records.totals import CopyTotals, KernelTotals
-from kubectl_gpudebug.records.trace import Api
 from tests.unit import traces as t
 
 GRAPH = len(t.APIS)

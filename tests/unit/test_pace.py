@@ -1,8 +1,8 @@
 import pytest
 
-from kubectl_gpudebug.analysis.fold import Fold, summarize
-from kubectl_gpudebug.analysis.pace.event_sample import MAX_RUNS, RUN_EVENTS, EventSample
-from kubectl_gpudebug.analysis.pace.split import TimeSplit
+from kubectl_gpudebug.analysis.breakdown.call_sample import MAX_RUNS, RUN_EVENTS, EventSample
+from kubectl_gpudebug.analysis.model.time_split import TimeSplit
+from kubectl_gpudebug.analysis.summarize import Fold, summarize
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import CallTotals, Interval, ThreadTotals
 from tests.unit import traces

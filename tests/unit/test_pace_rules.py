@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.host import HostSummary, ProcessHost, ThreadState
-from kubectl_gpudebug.analysis.rules import input_starved, sync_bound, transfer_bound
-from kubectl_gpudebug.analysis.stacks import Site, Sites
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost, ThreadState
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, sync_bound, transfer_bound
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.stacks import Frame
 from kubectl_gpudebug.records.totals import CallTotals

@@ -9,15 +9,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.comparison.answer import Comparison
-from kubectl_gpudebug.analysis.fold import summarize
-from kubectl_gpudebug.analysis.kernel_names import short_name
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.gpu import Xid
 from kubectl_gpudebug.records.trace import ProcessExit
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.kernel_names import short_name
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import elide
 from kubectl_gpudebug.views.json import print_json

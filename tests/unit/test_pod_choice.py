@@ -5,11 +5,11 @@ import pytest
 
 from kubectl_gpudebug.agent.guard import budget
 from kubectl_gpudebug.cluster.attach import preflight
-from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.cluster.attach.debug_container import find_reusable, new_debug_container
 from kubectl_gpudebug.cluster.attach.image_name import parse_image
 from kubectl_gpudebug.cluster.attach.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.attach.targets import Selector, parse_reference
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.objects import Pod
 from kubectl_gpudebug.errors import GpuDebugError
 

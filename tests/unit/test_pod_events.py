@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.files.pod_events import MAX_KEPT
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.errors import GpuDebugError

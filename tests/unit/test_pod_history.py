@@ -3,7 +3,7 @@ import socket
 import msgspec
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.client.objects import Pod

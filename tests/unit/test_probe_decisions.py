@@ -2,7 +2,7 @@ import pytest
 
 from kubectl_gpudebug.agent.probes import perf_budget
 from kubectl_gpudebug.agent.probes.sites import emulated_site
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.records.redaction import hide_secrets
 
 
@@ -31,20 +31,20 @@ def test_a_probe_goes_on_the_first_emulated_instruction_that_still_sees_the_argu
     "release", ["6.11.0-1018-gcp", "6.11.11", "6.12", "6.12.13+", "6.13.2-arch1", "6.14.0-rc1", "unknown"]
 )
 def test_return_probes_are_withheld_from_filtered_processes_on_kernels_that_would_kill_them(release):
-    assert not kernel_support.return_probes_are_safe("x86_64", release, seccomp_filtered=True)
-    assert kernel_support.return_probes_are_safe("x86_64", release, seccomp_filtered=False)
+    assert not linux_kernels.return_probes_are_safe("x86_64", release, seccomp_filtered=True)
+    assert linux_kernels.return_probes_are_safe("x86_64", release, seccomp_filtered=False)
 
 
 @pytest.mark.parametrize("release", ["5.15.0-1051-azure", "6.1.112", "6.10.14", "6.12.14", "6.13.3", "6.14.0", "7.0"])
 def test_return_probes_are_used_before_the_bug_and_after_its_fix(release):
-    assert kernel_support.return_probes_are_safe("x86_64", release, seccomp_filtered=True)
+    assert linux_kernels.return_probes_are_safe("x86_64", release, seccomp_filtered=True)
 
 
 def test_arm64_is_probed_only_when_the_user_opts_in():
-    assert "--allow-single-step" in kernel_support.why_no_probes("aarch64", allow_single_step=False)
-    assert kernel_support.why_no_probes("aarch64", allow_single_step=True) is None
-    assert kernel_support.why_no_probes("x86_64", allow_single_step=False) is None
-    assert "ppc64le" in kernel_support.why_no_probes("ppc64le", allow_single_step=True)
+    assert "--allow-single-step" in linux_kernels.why_no_probes("aarch64", allow_single_step=False)
+    assert linux_kernels.why_no_probes("aarch64", allow_single_step=True) is None
+    assert linux_kernels.why_no_probes("x86_64", allow_single_step=False) is None
+    assert "ppc64le" in linux_kernels.why_no_probes("ppc64le", allow_single_step=True)
 
 
 @pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 8), (8, 0), (8, 64), (300, 5)])

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kubectl_gpudebug.analysis.fold import summarize
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.framing import encode

@@ -1,7 +1,7 @@
 import pytest
 
-from kubectl_gpudebug.analysis.stack_meaning import meaning_of
-from kubectl_gpudebug.analysis.stacks import Stacks, own_frame
+from kubectl_gpudebug.analysis.aggregate.stacks import Stacks, own_frame
+from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.stacks import StackSamples, ThreadStack
 from tests.unit.python_stacks import LIB, SITE, STACKS, stack

@@ -3,12 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.pace.split import ProcessPace, TimeSplit
-from kubectl_gpudebug.analysis.rules import hung, idle, under_loaded
-from kubectl_gpudebug.analysis.stacks import Site, Sites
-from kubectl_gpudebug.analysis.summary import KernelSummary
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites
+from kubectl_gpudebug.analysis.model.summary import KernelSummary
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.rules.faults import hung
+from kubectl_gpudebug.analysis.rules.risks import under_loaded
+from kubectl_gpudebug.analysis.rules.slowdowns import idle
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
 from kubectl_gpudebug.records.stacks import StackSamples, ThreadStack

@@ -3,11 +3,11 @@ from io import StringIO
 
 import pytest
 
-from kubectl_gpudebug.analysis.evidence import Kind, Rule
-from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.recent import RecentFold
-from kubectl_gpudebug.analysis.summary import Finding
-from kubectl_gpudebug.analysis.watch import Watch
+from kubectl_gpudebug.analysis.live.recent_window import RecentFold
+from kubectl_gpudebug.analysis.live.watch import Watch
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.views.ndjson import stream_ndjson
 from kubectl_gpudebug.views.report import print_report
@@ -51,10 +51,10 @@ def watched(records):
 def test_a_new_slowdown_shows_through_a_long_healthy_past_and_leads_the_report():
     watch, changes = watched(job((300, 95), (40, 10)))
     out = StringIO()
-    print_report(watch.fold.summary(), out, standing=watch.standing)
+    print_report(watch.fold.summary(), out, current=watch.current)
 
-    assert (changes, watch.standing.verdict) == ([("raised", "slow")], "problem")
-    assert out.getvalue().startswith(f"IN THE LAST {watch.standing.window_s:.0f} S\nWARNING  It is slow")
+    assert (changes, watch.current.verdict) == ([("raised", "slow")], "problem")
+    assert out.getvalue().startswith(f"IN THE LAST {watch.current.window_s:.0f} S\nWARNING  It is slow")
     assert "OVER THE WHOLE TRACE\nHEALTHY" in out.getvalue()
 
 
@@ -62,7 +62,7 @@ def test_a_slowdown_that_is_over_clears_and_an_old_fault_stays():
     watch, changes = watched([Xid("GPU-0", 0, 79), *job((100, 10), (70, 95))])
 
     assert changes == [("raised", "xid"), ("raised", "slow"), ("cleared", "slow")]
-    assert [each.id for each in watch.standing.findings] == ["xid"]
+    assert [each.id for each in watch.current.findings] == ["xid"]
 
 
 def test_a_server_that_falls_quiet_after_a_busy_spell_is_excused(monkeypatch):
@@ -102,7 +102,7 @@ def test_a_finding_near_its_threshold_does_not_flicker(monkeypatch, seconds_foun
     for record in job((15, 95)):
         changes += [(change.state, change.finding.id) for change in watch.add(record)]
         if watch.fold.duration_ns >= 4e9:
-            verdicts.add(watch.standing.verdict)
+            verdicts.add(watch.current.verdict)
 
     assert (verdicts, changes) == ({verdict}, expected)
 
@@ -115,7 +115,7 @@ def test_findings_of_like_cost_do_not_swap_places(monkeypatch):
     watch, leaders = Watch(), set()
     for record in job((10, 95)):
         watch.add(record)
-        leaders.update(each.id for each in watch.standing.findings[:1])
+        leaders.update(each.id for each in watch.current.findings[:1])
 
     assert len(leaders) == 1
 

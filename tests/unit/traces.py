@@ -2,6 +2,7 @@
 
 import threading
 
+from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.events import DIRECTIONS, EVENT, Event, EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuProcess, GpuSample
 from kubectl_gpudebug.records.totals import (
@@ -13,7 +14,7 @@ from kubectl_gpudebug.records.totals import (
     ProcessTotals,
     bucket_bounds_ns,
 )
-from kubectl_gpudebug.records.trace import Api, BlindSpot, KernelName, Process, Target, TraceEnd, TraceStart
+from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, Target, TraceEnd, TraceStart
 
 SECOND = 1_000_000_000
 HALF = SECOND // 2

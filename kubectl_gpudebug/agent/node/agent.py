@@ -18,7 +18,7 @@ from kubectl_gpudebug.agent.node.record_sink import Sink
 from kubectl_gpudebug.agent.nvml.assigned_gpus import device_nodes
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
 from kubectl_gpudebug.agent.probe_loader import build_rig
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import Target
@@ -144,7 +144,7 @@ def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:
 
 
 def _prepare(options: NodeOptions, open_sink: Callable[[Target], Sink]) -> Setting:
-    if not (why_not := kernel_support.why_no_probes(platform.machine(), options.allow_single_step)):
+    if not (why_not := linux_kernels.why_no_probes(platform.machine(), options.allow_single_step)):
         try:
             request = TraceRequest(max_overhead_pct=options.max_overhead_pct)
             return Setting(options.node, open_sink, build_rig(request, (), single_calls=False))

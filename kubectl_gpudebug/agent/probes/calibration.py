@@ -16,11 +16,11 @@ from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.libc import create_memory_file, map_for_good
 from kubectl_gpudebug.agent.probes import layout
 from kubectl_gpudebug.agent.probes.closer import Closer
-from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
 from kubectl_gpudebug.agent.probes.links import Links, Probe
 from kubectl_gpudebug.agent.probes.program import Program
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
+from kubectl_gpudebug.analysis.catalog.cuda_functions import FUNCTIONS
 
 SLOT = 0
 
@@ -56,9 +56,7 @@ def measure(program: Program, closer: Closer, *, entry_only: bool) -> ProbeCost:
 def _measure(program: Program, closer: Closer, entry_only: bool) -> ProbeCost:
     own = read_status(os.getpid())
     assert own
-    entry_only |= not kernel_support.return_probes_are_safe(
-        platform.machine(), platform.release(), own.seccomp_filtered
-    )
+    entry_only |= not linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), own.seccomp_filtered)
     fd = create_memory_file("calibration")
     links = Links(program, closer, own.pid)
     try:

@@ -6,9 +6,9 @@ from ctypes import c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from enum import IntEnum
 from typing import get_args
 
-from kubectl_gpudebug.agent.probes.functions import APIS, FUNCTIONS, Form, Function
+from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS, FUNCTIONS, Form, Function
+from kubectl_gpudebug.records.apis import Layer, Operation
 from kubectl_gpudebug.records.events import DIRECTIONS, EventFlag
-from kubectl_gpudebug.records.trace import Layer, Operation
 
 MAX_PROCESSES = 1024
 MAX_THREADS = 4096

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from kubectl_gpudebug.agent.address_space import AddressSpace, Mapping
 from kubectl_gpudebug.agent.elf import ElfFile
-from kubectl_gpudebug.agent.probes.functions import FUNCTIONS, PER_THREAD_SUFFIXES, Function
 from kubectl_gpudebug.agent.probes.sites import PROLOGUE_BYTES, emulated_site
-from kubectl_gpudebug.records.trace import Layer
+from kubectl_gpudebug.analysis.catalog.cuda_functions import FUNCTIONS, PER_THREAD_SUFFIXES, Function
+from kubectl_gpudebug.records.apis import Layer
 
 # Wheels rename what they bundle, as in libcudart-d0da41ae.so.11.0.
 _FILE_NAME = re.compile(r"lib(cuda|cudart|nccl)(-[0-9a-f]+)?\.so")

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from kubectl_gpudebug.agent.probes.functions import CORE_SYMBOLS
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
-from kubectl_gpudebug.records.trace import Api, Layer
+from kubectl_gpudebug.analysis.catalog.cuda_functions import CORE_SYMBOLS
+from kubectl_gpudebug.records.apis import Api, Layer
 
 Place = tuple[Library, Site]
 

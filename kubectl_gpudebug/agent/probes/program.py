@@ -11,9 +11,9 @@ from typing import Literal
 from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.probes import layout, syscalls
 from kubectl_gpudebug.agent.probes.compiler import compile_probes, import_bcc
-from kubectl_gpudebug.agent.probes.functions import FUNCTIONS
 from kubectl_gpudebug.agent.probes.ring import Ring
-from kubectl_gpudebug.analysis import kernel_support
+from kubectl_gpudebug.analysis.catalog import linux_kernels
+from kubectl_gpudebug.analysis.catalog.cuda_functions import FUNCTIONS
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.events import EVENT
 
@@ -32,7 +32,7 @@ class Program:
         event_ring_bytes = layout.EVENT_RING_BYTES if single_calls else mmap.PAGESIZE
         constants = layout.constants(mmap.PAGESIZE)
         constants |= {"SINGLE_CALLS": single_calls * 1, "EVENT_PAGES": event_ring_bytes // mmap.PAGESIZE}
-        if not kernel_support.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True):
+        if not linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True):
             constants["WITH_ENTRY_ALONE"] = 1  # a quarter of the compile time, so only where it may be needed
         try:
             self._module = compile_probes(self._bcc, constants)

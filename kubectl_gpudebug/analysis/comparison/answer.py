@@ -10,7 +10,7 @@ from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, ca
 from kubectl_gpudebug.analysis.comparison.setup import SetupDifference, setup_differences
 from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side, side_of
 from kubectl_gpudebug.analysis.diagnosis import shortfall
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
 
 SCHEMA = "gpu-debug/compare/v1"
 

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis import units
+from kubectl_gpudebug.analysis.causes.serving import listening_ports
 from kubectl_gpudebug.analysis.comparison.gap import Gap
 from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side
-from kubectl_gpudebug.analysis.serving import listening_ports
-from kubectl_gpudebug.analysis.summary import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.text import units
 
 LEAST_SHARE_PCT = 3.0
 _CLEARLY_MORE = 1.25

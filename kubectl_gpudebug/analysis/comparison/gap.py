@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work
+from kubectl_gpudebug.text import units
 
 LEAST_BUSY_GAP_PCT = 5.0  # points: the time split is no more exact than this
 LEAST_RATE_GAP = 0.1  # two traces of one job differ by less

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import msgspec
 
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
 
 _CLOCK_NOISE = 0.05  # boost clocks wander by this much
 

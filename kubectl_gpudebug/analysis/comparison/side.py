@@ -5,12 +5,12 @@ from statistics import median
 
 import msgspec
 
-from kubectl_gpudebug.analysis.left_behind import stuck_beside_work
-from kubectl_gpudebug.analysis.summary import Summary, Verdict
-from kubectl_gpudebug.analysis.tables import launch_rate, operation_rate
-from kubectl_gpudebug.analysis.tenants import others_load_pct
+from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
+from kubectl_gpudebug.analysis.causes.stuck_process import stuck_beside_work
+from kubectl_gpudebug.analysis.model.queries import launch_rate, operation_rate
+from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
+from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.totals import Direction
-from kubectl_gpudebug.records.trace import Operation
 
 STOPPED = ("hung", "idle")
 

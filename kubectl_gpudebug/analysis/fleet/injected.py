@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.aggregate.gpus import GpuReadings
 from kubectl_gpudebug.analysis.fleet import snapshot as fleet
 from kubectl_gpudebug.analysis.fleet.gpus import total
 from kubectl_gpudebug.analysis.fleet.snapshot import Figure, Figures, Fleet, GpuPod, Note
-from kubectl_gpudebug.analysis.fold import Fold
-from kubectl_gpudebug.analysis.gpus import GpuReadings
-from kubectl_gpudebug.analysis.readings import Mean
+from kubectl_gpudebug.analysis.model.readings import Mean
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import Interval

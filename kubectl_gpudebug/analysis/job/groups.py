@@ -6,11 +6,11 @@ from statistics import median
 
 import msgspec
 
-from kubectl_gpudebug.analysis.job.absence import has_exited, is_lost
-from kubectl_gpudebug.analysis.job.ranks import Rank
+from kubectl_gpudebug.analysis.causes.ranks import Rank
+from kubectl_gpudebug.analysis.job.missing_ranks import has_exited, is_lost
 from kubectl_gpudebug.analysis.job.roster import Member
-from kubectl_gpudebug.analysis.job.wait import Wait
-from kubectl_gpudebug.analysis.summary import Summary
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.rules.faults.collective_wait import Wait
 
 # The oddest first. A pod with no rank to show is a group by its own state.
 BEHAVIOURS = (

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import fields, replace
 
-from kubectl_gpudebug.analysis.summary import Summary, TimeSplit, TracerSummary
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.analysis.model.summary import Summary, TracerSummary
+from kubectl_gpudebug.analysis.model.time_split import TimeSplit
 from kubectl_gpudebug.records.trace import Target
+from kubectl_gpudebug.text.units import listed
 
 _Row = TypeVar("_Row", bound=msgspec.Struct)
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, importance
-from kubectl_gpudebug.analysis.job import wait as job_wait
-from kubectl_gpudebug.analysis.job.absence import absences, absent, on_node
+from kubectl_gpudebug.analysis.causes.ranks import Rank, ranks_of
+from kubectl_gpudebug.analysis.diagnosis import importance
 from kubectl_gpudebug.analysis.job.groups import Group, group
-from kubectl_gpudebug.analysis.job.ranks import Rank, ranks_of
+from kubectl_gpudebug.analysis.job.missing_ranks import absences, absent, on_node
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
 from kubectl_gpudebug.analysis.job.totals import add_up
-from kubectl_gpudebug.analysis.summary import Finding, Summary
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.rules.faults import collective_wait
+from kubectl_gpudebug.text.units import listed
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Job:
 def judge_job(roster: Roster, summaries: Sequence[Summary]) -> Job:
     ranks = [ranks_of(summary) if summary.duration_s >= LEAST_DURATION_S else [] for summary in summaries]
     peers = [rank for each in ranks for rank in each] if _work_together(ranks) else []
-    wait = job_wait.find_wait(peers, absent(roster, summaries))
+    wait = collective_wait.find_wait(peers, absent(roster, summaries))
     involved = {rank.pod for rank in (*wait.stragglers, *wait.waiters)} if wait else set()
     own = [_without_symptoms(summary) if summary.target.pod in involved else summary for summary in summaries]
 
@@ -60,7 +62,7 @@ def _work_together(ranks_by_pod: Sequence[Sequence[Rank]]) -> bool:
 
 
 def _without_symptoms(summary: Summary) -> Summary:
-    explained = (job_wait.ID, *job_wait.SYMPTOMS)
+    explained = (collective_wait.ID, *collective_wait.SYMPTOMS)
     return replace(summary, findings=tuple(finding for finding in summary.findings if finding.id not in explained))
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from kubectl_gpudebug.analysis.kernel_names import short_name
+from kubectl_gpudebug.text.kernel_names import short_name
 
 _SPECIAL = re.compile(r"[\\*?]")
 _ESCAPED = re.compile(r"\\([\\*?])")

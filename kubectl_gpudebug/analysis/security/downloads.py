@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from kubectl_gpudebug.analysis.timeline import Span, length_s
+from kubectl_gpudebug.analysis.model.timeline import Span, length_s
 
 FACTOR = 10
 LEAST_BYTES = 64 << 20

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from kubectl_gpudebug.analysis.diagnosis import LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.process_facts import origin_of
+from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.model.queries import launch_rate, origin_of
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.security.approval import exactly
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.tables import launch_rate
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.security import Baseline
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis.process_facts import origin_of, utilizations_pct
-from kubectl_gpudebug.analysis.security.mining_names import names_numerical_work
-from kubectl_gpudebug.analysis.summary import KernelSummary, ProcessSummary, Summary
-from kubectl_gpudebug.analysis.tables import operation_rate, time_in_pct
+from kubectl_gpudebug.analysis.catalog.mining_kernels import names_numerical_work
+from kubectl_gpudebug.analysis.model.queries import operation_rate, origin_of, time_in_pct, utilizations_pct
+from kubectl_gpudebug.analysis.model.summary import KernelSummary, ProcessSummary, Summary
 
 LEAST_WATCHED_S = 2.0
 LEAST_LAUNCHES = 8

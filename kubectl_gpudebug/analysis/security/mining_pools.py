@@ -4,11 +4,11 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
-from kubectl_gpudebug.analysis.process_facts import origin_of
+from kubectl_gpudebug.analysis.model.queries import origin_of
+from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.security.provenance import endpoint, own_sighting
-from kubectl_gpudebug.analysis.summary import ProcessSummary
-from kubectl_gpudebug.analysis.units import clipped
 from kubectl_gpudebug.records.security import SeenFlow, Sightings
+from kubectl_gpudebug.text.units import clipped
 
 # Other services use these too (5555 is ZeroMQ's favourite), so they count only on a public address.
 _POOL_PORTS = frozenset({3333, 3334, 4444, 5555, 6060, 7777, 9999, 10128, 12020, 14433, 14444, 20128, 45700})

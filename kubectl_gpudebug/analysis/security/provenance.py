@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from kubectl_gpudebug.analysis.evidence import Evidence
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.process_facts import origin_of
-from kubectl_gpudebug.analysis.summary import KernelSummary, ProcessSummary
-from kubectl_gpudebug.analysis.units import NA, clipped, listed
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.queries import origin_of
+from kubectl_gpudebug.analysis.model.summary import KernelSummary, ProcessSummary
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram, Sightings
+from kubectl_gpudebug.text.kernel_names import kernel_label
+from kubectl_gpudebug.text.units import NA, clipped, listed
 
 _MAX_TOOLS = 3
 _MAX_PARENTS = 4

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from kubectl_gpudebug.analysis.job.roster import Member, PodState, Roster
-from kubectl_gpudebug.cluster.attach.containers import gpu_containers
-from kubectl_gpudebug.cluster.attach.targets import KINDS, Reference, find_pods, invalid_selector
+from kubectl_gpudebug.cluster.attach.targets import Reference, find_pods, invalid_selector
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
-from kubectl_gpudebug.cluster.client.objects import Object, Pod, PodList, pods_path
+from kubectl_gpudebug.cluster.client.containers import gpu_containers
+from kubectl_gpudebug.cluster.client.objects import KINDS, Object, Pod, PodList, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
 
 _JOB_INDEX = "batch.kubernetes.io/job-completion-index"

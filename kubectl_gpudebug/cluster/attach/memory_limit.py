@@ -2,7 +2,7 @@
 
 import re
 
-from kubectl_gpudebug.cluster.attach.containers import long_running_containers
+from kubectl_gpudebug.cluster.client.containers import long_running_containers
 from kubectl_gpudebug.cluster.client.objects import Pod
 
 _MULTIPLIERS = (

@@ -7,13 +7,13 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.cluster.attach.debug_container import AGENT_COMMAND, find_reusable, inject, new_debug_container
 from kubectl_gpudebug.cluster.attach.exec_stream import open_exec
 from kubectl_gpudebug.cluster.attach.pod_watch import await_exit, await_running, explaining_early_exit, may_have_exited
 from kubectl_gpudebug.cluster.attach.preflight import Plan, preflight
 from kubectl_gpudebug.cluster.attach.targets import describe_target
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.denials import explain_denial
 from kubectl_gpudebug.cluster.client.objects import Container, Pod
 from kubectl_gpudebug.errors import GpuDebugError

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from kubectl_gpudebug.cluster.attach.containers import gpu_containers
 from kubectl_gpudebug.cluster.attach.debug_container import (
     AGENT_COMMAND,
     inject,
@@ -19,6 +18,7 @@ from kubectl_gpudebug.cluster.attach.debug_container import (
 from kubectl_gpudebug.cluster.attach.exec_stream import open_exec
 from kubectl_gpudebug.cluster.attach.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.containers import gpu_containers
 from kubectl_gpudebug.cluster.client.denials import explain_denial, is_policy_denial
 from kubectl_gpudebug.cluster.client.objects import Container, EphemeralContainer, Metadata, Object, Pod
 from kubectl_gpudebug.errors import GpuDebugError

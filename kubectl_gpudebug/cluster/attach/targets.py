@@ -2,41 +2,23 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import quote
 
 import msgspec
 
-from kubectl_gpudebug.cluster.attach.containers import gpu_containers
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
-from kubectl_gpudebug.cluster.client.objects import Container, Object, Pod, PodList, collection_path, pods_path
+from kubectl_gpudebug.cluster.client.containers import gpu_containers
+from kubectl_gpudebug.cluster.client.objects import (
+    KINDS,
+    POD,
+    Container,
+    Kind,
+    Object,
+    Pod,
+    PodList,
+    pods_path,
+)
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.trace import Target
-
-
-class Kind(NamedTuple):
-    name: str
-    short_name: str
-    group: str
-
-    @property
-    def spellings(self) -> set[str]:
-        names = {self.name, f"{self.name}s", self.short_name}
-        return names | {f"{name}.{suffix}" for name in names for suffix in (self.group, f"v1.{self.group}")}
-
-    def path(self, namespace: str, name: str) -> str:
-        group = f"/apis/{self.group}/v1" if self.group else "/api/v1"
-        return f"{collection_path(group, namespace, f'{self.name}s')}/{quote(name, safe='')}"
-
-
-POD = Kind("pod", "po", "")
-KINDS = (
-    POD,
-    Kind("deployment", "deploy", "apps"),
-    Kind("statefulset", "sts", "apps"),
-    Kind("daemonset", "ds", "apps"),
-    Kind("replicaset", "rs", "apps"),
-    Kind("job", "job", "batch"),
-)
 
 
 class Reference(NamedTuple):

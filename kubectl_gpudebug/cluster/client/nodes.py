@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubectl_gpudebug.cluster.attach.containers import gpu_resources
+from kubectl_gpudebug.cluster.client.containers import gpu_resources
 from kubectl_gpudebug.cluster.client.objects import Condition, Object, is_ready
 
 NODES = "/api/v1/nodes"

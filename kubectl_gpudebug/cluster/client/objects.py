@@ -1,5 +1,6 @@
 """The fields of Kubernetes objects that we read or write."""
 
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -176,3 +177,29 @@ def pods_path(namespace: str) -> str:
 
 def pod_path(namespace: str, name: str) -> str:
     return f"{pods_path(namespace)}/{quote(name, safe='')}"
+
+
+class Kind(NamedTuple):
+    name: str
+    short_name: str
+    group: str
+
+    @property
+    def spellings(self) -> set[str]:
+        names = {self.name, f"{self.name}s", self.short_name}
+        return names | {f"{name}.{suffix}" for name in names for suffix in (self.group, f"v1.{self.group}")}
+
+    def path(self, namespace: str, name: str) -> str:
+        group = f"/apis/{self.group}/v1" if self.group else "/api/v1"
+        return f"{collection_path(group, namespace, f'{self.name}s')}/{quote(name, safe='')}"
+
+
+POD = Kind("pod", "po", "")
+KINDS = (
+    POD,
+    Kind("deployment", "deploy", "apps"),
+    Kind("statefulset", "sts", "apps"),
+    Kind("daemonset", "ds", "apps"),
+    Kind("replicaset", "rs", "apps"),
+    Kind("job", "job", "batch"),
+)

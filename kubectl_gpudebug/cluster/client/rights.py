@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kubectl_gpudebug.cluster.attach.targets import KINDS
+from kubectl_gpudebug.cluster.client.objects import KINDS
 from kubectl_gpudebug.monitor.manifest.settings import NAME as MONITOR
 
 Place = Literal["namespace", "agent", "sources", "cluster"]

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from kubectl_gpudebug.analysis.checklist import Check
+from kubectl_gpudebug.analysis.model.checklist import Check
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.objects import Object
 from kubectl_gpudebug.cluster.client.rights import WAYS, Right
-from kubectl_gpudebug.cluster.client.roles import in_words
+from kubectl_gpudebug.cluster.doctor.roles import in_words
 from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, rbac_command
 from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE
 

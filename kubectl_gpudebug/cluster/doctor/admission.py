@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from kubectl_gpudebug.analysis.checklist import Check, Status
+from kubectl_gpudebug.analysis.model.checklist import Check, Status
 from kubectl_gpudebug.cluster.attach import preflight
 from kubectl_gpudebug.cluster.attach.debug_container import (
     NAME_PREFIX,

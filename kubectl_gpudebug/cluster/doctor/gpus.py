@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.analysis.units import counted, listed
+from kubectl_gpudebug.analysis.model.checklist import Check
 from kubectl_gpudebug.cluster.attach.preflight import Plan
 from kubectl_gpudebug.cluster.doctor.nodes import Node
 from kubectl_gpudebug.cluster.doctor.scope import Scope, bounded, unreadable
@@ -13,6 +12,7 @@ from kubectl_gpudebug.cluster.top.cluster_state import list_dra
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.slices import Slice, offers
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.text.units import counted, listed
 
 _CAVEATS = {"mig": "NVML gives no utilisation of a MIG slice", "shared": "a shared GPU's figures include other pods"}
 _DESPITE_CAVEATS = "None is needed: its CUDA calls are traced as on a whole GPU."

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.analysis.checklist import Check, Status
-from kubectl_gpudebug.analysis.units import counted, listed
+from kubectl_gpudebug.analysis.model.checklist import Check, Status
 from kubectl_gpudebug.cluster.attach.image import ChosenImage
 from kubectl_gpudebug.cluster.attach.image_name import parse_image
 from kubectl_gpudebug.cluster.doctor.nodes import Node
 from kubectl_gpudebug.cluster.doctor.scope import Scope
+from kubectl_gpudebug.text.units import counted, listed
 
 
 def check_choice(image: ChosenImage) -> Check:

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, get_args
 
-from kubectl_gpudebug.analysis import kernel_support
-from kubectl_gpudebug.analysis.checklist import Check, Status
-from kubectl_gpudebug.analysis.units import counted, listed
+from kubectl_gpudebug.analysis.catalog import linux_kernels
+from kubectl_gpudebug.analysis.model.checklist import Check, Status
 from kubectl_gpudebug.cluster.client import nodes as plain
 from kubectl_gpudebug.cluster.client.nodes import NODES, NodeInfo
 from kubectl_gpudebug.cluster.client.objects import Object
 from kubectl_gpudebug.cluster.doctor.scope import bounded
 from kubectl_gpudebug.cluster.top.reader import Reader
+from kubectl_gpudebug.text.units import counted, listed
 
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
-_OLDEST, _MULTI = ("{}.{}".format(*each) for each in (kernel_support.OLDEST_KERNEL, kernel_support.UPROBE_MULTI_KERNEL))
+_OLDEST, _MULTI = ("{}.{}".format(*each) for each in (linux_kernels.OLDEST_KERNEL, linux_kernels.UPROBE_MULTI_KERNEL))
 
 
 class NodeImage(Object, frozen=True):
@@ -48,14 +48,14 @@ def check_platforms(nodes: Sequence[Node]) -> Iterator[Check]:
 def _of_kernel(info: NodeInfo) -> _Meaning:
     if info.operating_system not in ("linux", ""):
         return _Meaning("fail", "probes need Linux", "Trace a pod on a Linux node.")
-    if not (version := kernel_support.kernel_version(info.kernel_version)):
+    if not (version := linux_kernels.kernel_version(info.kernel_version)):
         return _Meaning("unknown", "the version cannot be told")
-    if version < kernel_support.OLDEST_KERNEL:
+    if version < linux_kernels.OLDEST_KERNEL:
         effect = f"probes need Linux {_OLDEST}, or a distribution's backport of its BPF"
         return _Meaning("fail", effect, "Upgrade the node, or trace a replica on a newer one.")
-    if version < kernel_support.UPROBE_MULTI_KERNEL:
+    if version < linux_kernels.UPROBE_MULTI_KERNEL:
         return _Meaning("warn", "only a core set of CUDA functions is traced", f"Linux {_MULTI} traces them all.")
-    if not kernel_support.return_probes_are_safe(_machine(info), info.kernel_version, seccomp_filtered=True):
+    if not linux_kernels.return_probes_are_safe(_machine(info), info.kernel_version, seccomp_filtered=True):
         effect = "calls of a pod under seccomp get no durations or return codes"
         return _Meaning("warn", effect, "Upgrade the node to the latest kernel of its series, or to Linux 6.14.")
     return _Meaning("pass", "new enough for every probe")
@@ -64,7 +64,7 @@ def _of_kernel(info: NodeInfo) -> _Meaning:
 def _of_architecture(info: NodeInfo) -> _Meaning:
     if not info.architecture:
         return _Meaning("unknown", "the node does not say")
-    if why := kernel_support.why_no_probes(_machine(info), allow_single_step=False):
+    if why := linux_kernels.why_no_probes(_machine(info), allow_single_step=False):
         return _Meaning("warn", f"no {why}", "For CUDA calls, trace a replica on an amd64 node.")
     return _Meaning("pass", "CUDA calls can be probed")
 

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.analysis.model.checklist import Check
 from kubectl_gpudebug.cluster.attach.debug_container import new_debug_container
 from kubectl_gpudebug.cluster.attach.image import ChosenImage, resolve_image
 from kubectl_gpudebug.cluster.attach.image_name import LOCAL_REPOSITORY
 from kubectl_gpudebug.cluster.attach.preflight import Plan
-from kubectl_gpudebug.cluster.attach.targets import POD, Reference, find_pods
+from kubectl_gpudebug.cluster.attach.targets import Reference, find_pods
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, Context, load_context
-from kubectl_gpudebug.cluster.client.objects import Object
+from kubectl_gpudebug.cluster.client.objects import POD, Object
 from kubectl_gpudebug.cluster.doctor import access, admission, gpus, image, nodes, sources, workload
 from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, bounded, from_error, unreadable
 from kubectl_gpudebug.cluster.top.reader import Reader

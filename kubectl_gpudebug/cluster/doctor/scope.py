@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis.checklist import Check, Status
+from kubectl_gpudebug.analysis.model.checklist import Check, Status
 from kubectl_gpudebug.cluster.attach.preflight import Plan
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
 from kubectl_gpudebug.errors import GpuDebugError

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.analysis.units import counted
+from kubectl_gpudebug.analysis.model.checklist import Check
 from kubectl_gpudebug.cluster.doctor.scope import Scope, ask_for, bounded
 from kubectl_gpudebug.cluster.top import notes
 from kubectl_gpudebug.cluster.top.pods import UNFINISHED
 from kubectl_gpudebug.cluster.top.reader import Reader
 from kubectl_gpudebug.cluster.top.scrapes.exporters import Exporter, find_exporters
 from kubectl_gpudebug.cluster.top.scrapes.fetch import Failure, scrape_pod
+from kubectl_gpudebug.text.units import counted
 
 _SAMPLED = 3
 _INSTALL = "attach and explain need neither. For top:\n  kubectl gpu-debug monitor install"

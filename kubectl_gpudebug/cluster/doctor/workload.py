@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.checklist import Check
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.analysis.model.checklist import Check
 from kubectl_gpudebug.cluster.attach import preflight
 from kubectl_gpudebug.cluster.attach.memory_limit import pod_memory_limit_bytes
 from kubectl_gpudebug.cluster.attach.preflight import RUNTIME_CLASSES, Plan, RuntimeClass, is_gvisor
 from kubectl_gpudebug.cluster.client.lookup import list_of
 from kubectl_gpudebug.cluster.doctor.scope import Scope, from_error, unreadable
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.text.units import listed
 
 _IN_A_MACHINE = "kata|firecracker"
 

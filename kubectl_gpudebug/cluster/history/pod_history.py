@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.cluster.attach.containers import long_running_containers
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.containers import long_running_containers
 from kubectl_gpudebug.cluster.client.objects import Object, Pod, collection_path
 from kubectl_gpudebug.cluster.client.rights import LIST_EVENTS, READ_LOG, Right
 from kubectl_gpudebug.cluster.history.log_errors import MAX_TEXT, find_errors

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from kubectl_gpudebug.analysis.units import listed
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
 from kubectl_gpudebug.cluster.client.lookup import get_if_there, list_of
 from kubectl_gpudebug.cluster.client.objects import Object, collection_path
 from kubectl_gpudebug.cluster.monitor.objects import Part, Stored, group_path, not_ours
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.manifest.settings import NAME, NAME_LABEL
+from kubectl_gpudebug.text.units import listed
 
 _IN_ORDER_OF_REMOVAL = ("PodMonitor", "DaemonSet", "ServiceAccount", "Namespace")
 _IN_EVERY_NAMESPACE = {"serviceaccounts/default", "configmaps/kube-root-ca.crt"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, AllocationKind
-from kubectl_gpudebug.cluster.attach.containers import gpu_resources, is_gpu_resource
+from kubectl_gpudebug.cluster.client.containers import gpu_resources, is_gpu_resource
 from kubectl_gpudebug.cluster.client.nodes import Node
 from kubectl_gpudebug.cluster.top.objects import Claim, Container, Pod
 from kubectl_gpudebug.cluster.top.scrapes.text_format import whole_number

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note
-from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.client.api import ApiError
 from kubectl_gpudebug.cluster.client.rights import FIND_SOURCES, READ_SOURCES
 from kubectl_gpudebug.cluster.top.scrapes.exporters import Exporter
 from kubectl_gpudebug.cluster.top.scrapes.fetch import Failure
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.text.units import counted
 
 SOURCE_NAMES = {"monitor": "the monitor", "dcgm": "dcgm-exporter"}
 _GET_FIGURES = (

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from kubectl_gpudebug.cluster.client import name_lists
+from kubectl_gpudebug.cluster.attach import name_lists
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, context_names, load_context
 from kubectl_gpudebug.commands.completion.background_lookup import unattended

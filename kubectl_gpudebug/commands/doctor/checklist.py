@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from kubectl_gpudebug.analysis.checklist import Checklist
+from kubectl_gpudebug.analysis.model.checklist import Checklist
 from kubectl_gpudebug.cluster.attach.image import VARIABLE, build_command, has_image
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
 from kubectl_gpudebug.cluster.doctor.run_checks import Question, Results, examine

@@ -6,7 +6,7 @@ import typer
 import yaml
 
 from kubectl_gpudebug.cluster.client.rights import WAYS, Place
-from kubectl_gpudebug.cluster.client.roles import roles
+from kubectl_gpudebug.cluster.doctor.roles import roles
 from kubectl_gpudebug.commands.monitor.documents import print_objects
 from kubectl_gpudebug.commands.monitor.flags import DocumentFormat
 

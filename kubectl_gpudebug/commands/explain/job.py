@@ -10,17 +10,15 @@ from pathlib import Path
 
 import typer
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.job.roster import Roster
 from kubectl_gpudebug.analysis.job.verdict import Job, judge_job
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.units import listed
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.attach.image import has_image
 from kubectl_gpudebug.cluster.attach.job_pods import find_job
-from kubectl_gpudebug.cluster.attach.targets import POD
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
+from kubectl_gpudebug.cluster.client.objects import POD
 from kubectl_gpudebug.commands.explain.one import Delivery
 from kubectl_gpudebug.commands.files import job_folder
 from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
@@ -31,6 +29,8 @@ from kubectl_gpudebug.commands.progress import SharedProgress, confirm, say
 from kubectl_gpudebug.commands.tracing import FoundPod, reference_in
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.units import listed
 from kubectl_gpudebug.views.job import print_job, roster_lines
 from kubectl_gpudebug.views.job_json import print_job_json, print_job_ndjson
 

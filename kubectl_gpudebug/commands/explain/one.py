@@ -5,10 +5,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubectl_gpudebug.analysis.fold import summarize
 from kubectl_gpudebug.analysis.job.verdict import is_lone_rank
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.cluster.attach.containers import choose_container
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.commands.display import View, load_view
 from kubectl_gpudebug.commands.exit_status import report_end, report_refusal
 from kubectl_gpudebug.commands.files.recording import open_recording, recording_to

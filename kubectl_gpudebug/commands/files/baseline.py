@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from kubectl_gpudebug.analysis.units import throughput
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.security import Baseline
+from kubectl_gpudebug.text.units import throughput
 from kubectl_gpudebug.yaml_file import MAX_CHARACTERS, read_yaml
 
 VERSION = 1

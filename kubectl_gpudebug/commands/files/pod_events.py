@@ -7,12 +7,12 @@ from typing import TextIO
 
 import msgspec
 
-from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.commands.files.event_formats import Event, Format
 from kubectl_gpudebug.commands.files.event_stream import JsonExport
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.input_file import open_text
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram
+from kubectl_gpudebug.text.units import counted
 
 MAX_KEPT = 200
 

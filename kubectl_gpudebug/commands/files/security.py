@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.security.learning import learn
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.commands.files.baseline import baseline_text, read_baseline
 from kubectl_gpudebug.commands.files.event_formats import HUBBLE, TETRAGON, Format
 from kubectl_gpudebug.commands.files.output import OutputFile
@@ -19,6 +18,7 @@ from kubectl_gpudebug.records.security import Baseline, SeenFlow, SeenProgram, S
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Target, TraceEnd
+from kubectl_gpudebug.text.units import counted
 
 
 class SecurityFiles:

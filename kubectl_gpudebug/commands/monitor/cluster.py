@@ -3,7 +3,6 @@
 import contextlib
 import sys
 
-from kubectl_gpudebug.analysis.units import counted
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.monitor.install import install
@@ -14,6 +13,7 @@ from kubectl_gpudebug.commands.progress import StderrProgress, say
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.installed import Monitor
 from kubectl_gpudebug.monitor.manifest.settings import DEFAULT_NAMESPACE, Settings
+from kubectl_gpudebug.text.units import counted
 from kubectl_gpudebug.views.monitor_status import NO_NODE, missed_nodes, print_json, print_text
 
 

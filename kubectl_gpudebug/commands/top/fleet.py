@@ -12,9 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note
-from kubectl_gpudebug.cluster.attach.targets import POD
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, Context, load_context
+from kubectl_gpudebug.cluster.client.objects import POD
 from kubectl_gpudebug.cluster.top.feed import Feed
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.cluster.top.survey import scrape_alone, snapshot

@@ -3,10 +3,10 @@
 import dataclasses
 import sys
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuPod, PendingPod
 from kubectl_gpudebug.cluster.top.scope import Scope
 from kubectl_gpudebug.commands.progress import say
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views.top.document import document_text
 from kubectl_gpudebug.views.top.plain import Look, legend, tables_text
 

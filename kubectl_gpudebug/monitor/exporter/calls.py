@@ -4,13 +4,12 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kubectl_gpudebug.analysis.error_codes import classify_code
-from kubectl_gpudebug.analysis.histogram import BUCKETS
-from kubectl_gpudebug.analysis.tally import api_at
+from kubectl_gpudebug.analysis.aggregate.call_totals import BUCKETS
+from kubectl_gpudebug.analysis.catalog.cuda_errors import classify_code
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.exporter.samples import FaultCounter, Sample, label
+from kubectl_gpudebug.records.apis import Api, Operation, api_at
 from kubectl_gpudebug.records.totals import Direction, ProcessTotals, bucket_bounds_ns
-from kubectl_gpudebug.records.trace import Api, Operation
 
 MAX_ERRORS = 32
 

@@ -9,13 +9,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis.error_codes import classify_code
-from kubectl_gpudebug.analysis.readings import Mean, plausible
-from kubectl_gpudebug.analysis.tally import api_at
+from kubectl_gpudebug.analysis.catalog.cuda_errors import classify_code
+from kubectl_gpudebug.analysis.model.readings import Mean, plausible
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.exporter.samples import Sample, known
+from kubectl_gpudebug.records.apis import Api, api_at
 from kubectl_gpudebug.records.totals import Interval, ProcessTotals
-from kubectl_gpudebug.records.trace import Api
 
 _MEMORY_NS = 1.5e9  # of traced time
 _STALE_NS = 120e9  # of untraced time, after which a rate is no longer known

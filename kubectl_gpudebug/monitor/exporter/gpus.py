@@ -4,10 +4,10 @@ from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from statistics import fmean
 
-from kubectl_gpudebug.analysis.gpus import MAX_GPUS
-from kubectl_gpudebug.analysis.readings import plausible
-from kubectl_gpudebug.analysis.summary import GpuSummary
-from kubectl_gpudebug.analysis.tenants import SMALLEST_TENANT_BYTES
+from kubectl_gpudebug.analysis.aggregate.gpu_sharing import SMALLEST_TENANT_BYTES
+from kubectl_gpudebug.analysis.model.limits import MAX_GPUS
+from kubectl_gpudebug.analysis.model.readings import plausible
+from kubectl_gpudebug.analysis.model.summary import GpuSummary
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.exporter.samples import FaultCounter, Sample, known, label
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.monitor.metrics import Metric
+from kubectl_gpudebug.text.safe import printable
 
 MAX_LABEL = 80
 

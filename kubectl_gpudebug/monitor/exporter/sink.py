@@ -7,10 +7,11 @@ from itertools import islice
 from typing import get_args
 
 from kubectl_gpudebug.analysis.diagnosis import all_rules
-from kubectl_gpudebug.analysis.endless_watch import EndlessWatch
-from kubectl_gpudebug.analysis.fold import MAX_BLIND_SPOTS
-from kubectl_gpudebug.analysis.summary import Severity, Verdict
-from kubectl_gpudebug.analysis.watch import Standing
+from kubectl_gpudebug.analysis.live.monitor_watch import MonitorWatch
+from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
+from kubectl_gpudebug.analysis.model.finding import Severity
+from kubectl_gpudebug.analysis.model.summary import Verdict
+from kubectl_gpudebug.analysis.summarize import MAX_BLIND_SPOTS
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.exporter.calls import ObservedCalls
 from kubectl_gpudebug.monitor.exporter.estimates import Estimates
@@ -38,7 +39,7 @@ class Sink:
         self._identity = (label(target.node, _LONGEST_NAME), label(target.uid))
         self._clock, self._on_close = clock, on_close
         self._lock = threading.Lock()
-        self._watch = EndlessWatch()
+        self._watch = MonitorWatch()
         self._watch.add(target)
         self._calls, self._estimates, self._devices = ObservedCalls(), Estimates(), Devices()
         self._start: TraceStart | None = None
@@ -94,7 +95,7 @@ class Sink:
         if self._updated_s is not None:
             yield Sample(metrics.AGE, (), now_s - self._updated_s)
             if now_s - self._updated_s < STALE_S:
-                yield from _diagnosis(self._watch.standing)
+                yield from _diagnosis(self._watch.current)
                 yield from self._estimates.gauges(errors_known=errors_known)
         if self._start and self._start.attach_method == "none":
             yield Sample(metrics.COVERAGE, (), 0)
@@ -113,18 +114,18 @@ class Sink:
         yield from self._devices.held({each.agent_pid or each.pid: str(each.pid) for each in listed}, now_s - STALE_S)
 
 
-def _diagnosis(standing: Standing) -> Iterator[Sample]:
-    yield from (Sample(metrics.VERDICT, (verdict,), verdict == standing.verdict) for verdict in get_args(Verdict))
+def _diagnosis(current: CurrentVerdict) -> Iterator[Sample]:
+    yield from (Sample(metrics.VERDICT, (verdict,), verdict == current.verdict) for verdict in get_args(Verdict))
     gravest: dict[str, Severity] = {}
-    for finding in standing.findings:
+    for finding in current.findings:
         gravest.setdefault(finding.id, finding.severity)
     for rank, (id, severity) in enumerate(gravest.items(), start=1):
         category = "security" if id in metrics.SECURITY_FINDINGS else all_rules()[id].kind.name.lower()
         yield Sample(metrics.FINDING, (id, severity, category), 1)
         yield Sample(metrics.FINDING_RANK, (id,), rank)
-    yield from known(metrics.TIME, ("gpu_busy",), standing.time.gpu_busy_pct, per_unit=100)
-    yield from known(metrics.TIME, ("host_stall",), standing.time.host_stall_pct, per_unit=100)
-    yield from known(metrics.TIME, ("between_calls",), standing.time.between_calls_pct, per_unit=100)
+    yield from known(metrics.TIME, ("gpu_busy",), current.time.gpu_busy_pct, per_unit=100)
+    yield from known(metrics.TIME, ("host_stall",), current.time.host_stall_pct, per_unit=100)
+    yield from known(metrics.TIME, ("between_calls",), current.time.between_calls_pct, per_unit=100)
 
 
 def _program(process: Process) -> str:

@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.summary import GpuSummary
-from kubectl_gpudebug.analysis.timeline import GpuSpan, Span
+from kubectl_gpudebug.analysis.model.summary import GpuSummary
+from kubectl_gpudebug.analysis.model.timeline import GpuSpan, Span
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
 
 WIDTH, HEIGHT = 1000, 100

@@ -13,10 +13,10 @@ from markupsafe import Markup
 from rich.text import Text
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.timeline import Span
+from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.model.timeline import Span
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import Cell, Column, Grid

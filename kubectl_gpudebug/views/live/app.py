@@ -7,8 +7,8 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.message import Message
 
-from kubectl_gpudebug.analysis.summary import Summary
-from kubectl_gpudebug.analysis.watch import Watch
+from kubectl_gpudebug.analysis.live.watch import Watch
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.session.playback import Playback
 from kubectl_gpudebug.views.live import dialogs, layout, rows

@@ -10,9 +10,9 @@ from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
 from textual.widgets import Input, Static
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.summary import KernelSummary
+from kubectl_gpudebug.analysis.model.summary import KernelSummary
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 
 KEYS = (
     ("f", "show all findings, with their evidence and fixes"),

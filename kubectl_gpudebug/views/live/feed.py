@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.summary import Summary, Window
-from kubectl_gpudebug.analysis.watch import Standing, Watch
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.analysis.live.watch import CurrentVerdict, Watch
+from kubectl_gpudebug.analysis.model.summary import Summary, Window
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.source import RecordSource
@@ -18,8 +18,8 @@ _RECENT_INTERVALS = 4
 
 @dataclass(frozen=True)
 class Snapshot:
-    summary: Summary  # its figures alone: the verdict is in `standing`
-    standing: Standing
+    summary: Summary  # its figures alone: the verdict is in `current`
+    current: CurrentVerdict
     recent: Window
     gpu_samples: dict[str, tuple[GpuSample, ...]]
     blind_spots: dict[str, str]
@@ -52,7 +52,7 @@ class Feed:
         with self._lock:
             return Snapshot(
                 summary=fold.evidence().summary,
-                standing=self._watch.standing,
+                current=self._watch.current,
                 recent=fold.window(self._recent),
                 gpu_samples={uuid: tuple(gpu.history) for uuid, gpu in fold.gpus.by_uuid.items()},
                 blind_spots=dict(fold.blind_spots),

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.summary import GpuSummary
+from kubectl_gpudebug.analysis.model.summary import GpuSummary
 from kubectl_gpudebug.records.gpu import GpuSample
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.drawing import BAR, fitted, gauge, heading, side_by_side, sparkline, spread
 from kubectl_gpudebug.views.live.feed import Snapshot

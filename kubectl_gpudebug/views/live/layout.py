@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.safe import printable
-from kubectl_gpudebug.analysis.tables import operation_rate
+from kubectl_gpudebug.analysis.model.queries import operation_rate
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.drawing import fitted, key_hints, side_by_side, spread
 from kubectl_gpudebug.views.live.feed import Snapshot

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
-from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import tables, wording
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.live import rows

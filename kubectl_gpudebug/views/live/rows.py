@@ -6,8 +6,7 @@ from typing import Literal, TypeVar, get_args
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.kernel_names import kernel_label
-from kubectl_gpudebug.analysis.summary import (
+from kubectl_gpudebug.analysis.model.summary import (
     CallSummary,
     CopySummary,
     ErrorSummary,
@@ -16,6 +15,7 @@ from kubectl_gpudebug.analysis.summary import (
     Summary,
     Tables,
 )
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.tables import Owned

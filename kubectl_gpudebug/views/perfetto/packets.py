@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import BinaryIO
 
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 
 MAX_INTERNED = 1 << 15
 

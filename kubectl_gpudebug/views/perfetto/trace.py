@@ -4,8 +4,8 @@ import hashlib
 import math
 from typing import BinaryIO, NamedTuple
 
-from kubectl_gpudebug.analysis.calls import Call
-from kubectl_gpudebug.analysis.fold import Fold
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.events import EVENT, EventBatch, EventFlag
 from kubectl_gpudebug.records.gpu import GpuSample, Xid

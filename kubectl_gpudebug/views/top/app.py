@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, GpuNode, GpuPod, PendingPod
-from kubectl_gpudebug.analysis.safe import printable
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.live.canvas import CanvasApp
 from kubectl_gpudebug.views.live.dialogs import FilterPrompt, Notice
 from kubectl_gpudebug.views.top import dialogs, screen

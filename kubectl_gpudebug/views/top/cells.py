@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fleet.snapshot import Allocation, Figure, Figures, GpuPod, Source
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views.grid import Cell
 
 SHARED, STALE, ESTIMATE = "*", "?", "~"

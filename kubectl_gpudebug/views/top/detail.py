@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fleet.snapshot import Activity, Figure, Gpu, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.page import Section, entry, labelled
 from kubectl_gpudebug.views.top import cells

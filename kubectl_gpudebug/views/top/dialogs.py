@@ -11,7 +11,7 @@ from textual.screen import ModalScreen
 from textual.widgets import Static
 
 from kubectl_gpudebug.analysis.fleet.snapshot import GpuPod, Note
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.live.dialogs import Notice, keys_notice
 from kubectl_gpudebug.views.top import cells
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from kubectl_gpudebug.analysis import units
 from kubectl_gpudebug.analysis.fleet.snapshot import Activity, Figure, Figures, GpuNode, GpuPod, PendingPod
+from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views.grid import Cell, Column
 from kubectl_gpudebug.views.top import cells
 from kubectl_gpudebug.views.top.table import Field, Table

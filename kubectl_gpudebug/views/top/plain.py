@@ -7,7 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.top import cells
 from kubectl_gpudebug.views.top.fields import NODES, PENDING, PODS, figures_of
 from kubectl_gpudebug.views.top.table import Table

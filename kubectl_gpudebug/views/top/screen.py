@@ -6,7 +6,7 @@ from typing import Any
 from rich.text import Text
 
 from kubectl_gpudebug.analysis.fleet.snapshot import GpuNode, GpuPod, PendingPod
-from kubectl_gpudebug.analysis.safe import printable
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.live.drawing import BAR, CHOSEN, fitted, key_hints, sparkline, spread
 from kubectl_gpudebug.views.page import labelled

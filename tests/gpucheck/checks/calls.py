@@ -3,7 +3,7 @@
 from collections import Counter
 
 from kubectl_gpudebug.agent.names.demangle import demangle
-from kubectl_gpudebug.analysis.kernel_names import short_name
+from kubectl_gpudebug.text.kernel_names import short_name
 from tests.gpucheck.evidence import FailedError, Missing, NotRunError, Phase, require
 
 _NAMED_SHARE = 0.99

@@ -9,7 +9,6 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.attach import preflight
-from kubectl_gpudebug.cluster.attach.containers import choose_container
 from kubectl_gpudebug.cluster.attach.debug_container import AGENT_COMMAND, new_debug_container
 from kubectl_gpudebug.cluster.attach.exec_stream import open_exec
 from kubectl_gpudebug.cluster.attach.pod_trace import UNCHANGED, Progress, aimed_at, explain_exit
@@ -18,6 +17,7 @@ from kubectl_gpudebug.cluster.attach.targets import describe_target
 from kubectl_gpudebug.cluster.attach.via_node.checks import check_job, explain_job_denial
 from kubectl_gpudebug.cluster.attach.via_node.job import CONTAINER, NO_DEADLINE, AgentJob
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
+from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.objects import Pod, PodList, pods_path
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest

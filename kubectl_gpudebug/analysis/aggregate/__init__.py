@@ -1,0 +1,1 @@
+"""Records to figures, in bounded memory."""

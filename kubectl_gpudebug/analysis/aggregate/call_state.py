@@ -1,0 +1,62 @@
+"""What a process was doing at one instant, by its calls. It decodes only the few events round that instant."""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from kubectl_gpudebug.records.apis import Api, api_at
+from kubectl_gpudebug.records.events import DIRECTIONS, EVENT, Event, EventBatch, EventFlag
+
+STALL_US = 1000
+
+_LOOK_AHEAD = 32  # a thread that waits returns after the calls that other threads made meanwhile
+_TIMES = struct.Struct("<QQ")
+_PROCESS_OFFSET = EVENT.pack(*(field == "process" for field in Event._fields)).index(1)
+_READS = (DIRECTIONS.index("DtoH"), DIRECTIONS.index("unknown"))
+
+
+class CallState(NamedTuple):
+    kind: Literal["stall", "sync", "other"]
+    tid: int  # the thread that waited, or else the next to launch
+
+
+def last_return_ns(batch: EventBatch) -> int:
+    return _return_ns(batch, len(batch) - 1)
+
+
+def call_state_at(at_ns: int, process: int, batch: EventBatch, apis: Sequence[Api]) -> CallState | None:
+    """None if no call of the process in this batch returned after the instant: a later batch will tell."""
+    events = list(islice(_returning_after(at_ns, process, batch), _LOOK_AHEAD))
+    if not events:
+        return None
+    for event in events:
+        if event.start_ns <= at_ns and _waits(event, apis):
+            return CallState("sync", event.tid)
+    first = min(events)
+    launcher = next((each for each in events if api_at(apis, each.api).operation in ("launch", "graph")), first)
+    in_stall = first.gap_us >= STALL_US and 0 < first.start_ns - at_ns <= first.gap_us * 1000
+    trusted = not first.flags & (EventFlag.AFTER_PAUSE | EventFlag.UNTIMED)
+    return CallState("stall" if in_stall and trusted else "other", launcher.tid)
+
+
+def _returning_after(at_ns: int, process: int, batch: EventBatch) -> Iterator[Event]:
+    low_bytes = batch.packed[_PROCESS_OFFSET :: EVENT.size]
+    if process & 0xFF not in low_bytes:
+        return
+    index = bisect_right(range(len(batch)), at_ns, key=lambda each: _return_ns(batch, each))
+    while (index := low_bytes.find(process & 0xFF, index)) >= 0:
+        event = Event._make(EVENT.unpack_from(batch.packed, index * EVENT.size))
+        if event.process == process and event.start_ns + event.duration_ns > at_ns:
+            yield event
+        index += 1
+
+
+def _return_ns(batch: EventBatch, index: int) -> int:
+    return sum(_TIMES.unpack_from(batch.packed, index * EVENT.size))
+
+
+def _waits(event: Event, apis: Sequence[Api]) -> bool:
+    operation = api_at(apis, event.api).operation
+    return operation == "sync" or (operation == "copy" and event.direction in _READS)

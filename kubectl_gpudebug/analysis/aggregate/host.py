@@ -1,0 +1,212 @@
+"""Host samples and origins, added up in bounded memory."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost, ThreadState
+from kubectl_gpudebug.analysis.model.readings import plausible
+from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ThreadLoad
+
+_Key = TypeVar("_Key")
+_Row = TypeVar("_Row")
+
+_MAX_PROCESSES = 256
+_MAX_THREADS = 32
+_MAX_NAMES = 32
+_MAX_LISTED = 32
+_MAX_TEXT = 300
+_LISTED_THREADS = 8
+_LISTED_PROGRAMS = 5
+_BUSY_CORES = 0.05
+_STATES = {"R": "running", "D": "disk", "T": "stopped", "t": "stopped"}
+
+
+class _Rates:
+    """Counters, each over the time in which it was known."""
+
+    def __init__(self) -> None:
+        self._totals: Counter[str] = Counter()
+        self._known_ns: Counter[str] = Counter()
+
+    def add(self, duration_ns: int, **counters: int | None) -> None:
+        for name, value in counters.items():
+            if value is not None:
+                self._totals[name] += max(0, value)
+                self._known_ns[name] += duration_ns
+
+    def cores(self, name: str) -> float | None:
+        return round(self._totals[name] / self._known_ns[name], 3) if self._known_ns[name] else None
+
+    def per_s(self, name: str) -> float | None:
+        return round(self._totals[name] * 1e9 / self._known_ns[name], 1) if self._known_ns[name] else None
+
+    def share_pct(self, part: str, whole: str) -> float | None:
+        return _percent(self._totals[part], self._totals[whole])
+
+
+@dataclass(slots=True)
+class _Thread:
+    name: str = ""
+    cpu_ns: int = 0
+    run_queue_ns: int | None = None
+    seen: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # by state and wait channel
+
+    def add(self, load: ThreadLoad) -> None:
+        self.name = load.name[:_MAX_TEXT]
+        self.cpu_ns += max(0, load.cpu_ns)
+        if load.run_queue_ns is not None:
+            self.run_queue_ns = (self.run_queue_ns or 0) + max(0, load.run_queue_ns)
+        self.seen[_STATES.get(load.state, "sleeping"), load.wait_channel and load.wait_channel[:_MAX_TEXT]] += 1
+        _trim(self.seen)
+
+    def summary(self, tid: int, duration_ns: int) -> ThreadState:
+        states: Counter[str] = Counter()
+        for (state, _), count in self.seen.items():
+            states[state] += count
+        usual = states.most_common(1)[0][0]
+        return ThreadState(
+            tid=tid,
+            name=self.name,
+            cpu_pct=_percent(self.cpu_ns, duration_ns) or 0.0,
+            run_queue_pct=None if self.run_queue_ns is None else _percent(self.run_queue_ns, duration_ns),
+            usual_state=usual,
+            usual_wait_channel=next(channel for (state, channel), _ in self.seen.most_common() if state == usual),
+        )
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.origin: Origin | None = None
+        self._rates = _Rates()
+        self._duration_ns = 0
+        self._thread_count: int | None = None
+        self._workers: int | None = None
+        self._threads: dict[int, _Thread] = {}
+
+    def add(self, load: ProcessLoad, duration_ns: int) -> None:
+        self._duration_ns += duration_ns
+        self._thread_count, self._workers = load.thread_count, load.workers
+        self._rates.add(duration_ns, cpu=load.cpu_ns, workers=load.workers_cpu_ns)
+        for thread in load.threads[:_MAX_THREADS]:
+            _touch(self._threads, thread.tid, _Thread, _MAX_THREADS).add(thread)
+
+    def summary(self) -> ProcessHost:
+        usual = sorted(self._threads.items(), key=lambda each: (-each[1].seen.total(), -each[1].cpu_ns, each[0]))
+        threads = (thread.summary(tid, self._duration_ns) for tid, thread in usual[:_LISTED_THREADS])
+        return ProcessHost(
+            cpu_used_cores=self._rates.cores("cpu"),
+            thread_count=self._thread_count,
+            threads=tuple(sorted(threads, key=lambda thread: -thread.cpu_pct)),
+            workers=self._workers,
+            workers_cpu_cores=self._rates.cores("workers"),
+            origin=self.origin,
+        )
+
+
+class Host:
+    def __init__(self) -> None:
+        self._last: HostSample | None = None
+        self._duration_ns = 0
+        self._rates = _Rates()
+        self._programs_ns: Counter[str] = Counter()
+        self._processes: dict[int, _Process] = {}
+
+    def add(self, record: HostSample | Origin) -> None:
+        if isinstance(record, Origin):
+            self._process(record.process).origin = _bounded(record)
+        elif record.end_ns > record.start_ns:
+            self._add_sample(record, record.end_ns - record.start_ns)
+
+    def summary(self) -> HostSummary | None:
+        if (last := self._last) is None:
+            return None
+        rates = self._rates
+        programs = ((name, ns / self._duration_ns) for name, ns in self._programs_ns.most_common(_LISTED_PROGRAMS))
+        return HostSummary(
+            cpu_limit_cores=plausible(last.cpu_limit_cores, limit=1e6) or None,
+            cpus=last.cpus,
+            cpu_used_cores=rates.cores("cpu"),
+            throttled_pct=rates.share_pct("throttled_periods", "periods"),
+            throttled_before_pct=_rounded(plausible(last.throttled_before_pct, limit=100)),
+            throttled_cores=rates.cores("throttled"),
+            tracer_cpu_cores=rates.cores("tracer"),
+            run_queue_cores=rates.cores("run_queue"),
+            thread_count=last.thread_count,
+            disk_read_bytes_per_s=rates.per_s("disk_read"),
+            disk_written_bytes_per_s=rates.per_s("disk_written"),
+            network_received_bytes_per_s=rates.per_s("received"),
+            network_sent_bytes_per_s=rates.per_s("sent"),
+            host_network=last.host_network,
+            shm_used_bytes=last.shm_used_bytes,
+            shm_total_bytes=last.shm_total_bytes,
+            busy_programs=tuple((name, round(cores, 2)) for name, cores in programs if cores >= _BUSY_CORES),
+        )
+
+    def of_process(self, process: int) -> ProcessHost | None:
+        return self._processes[process].summary() if process in self._processes else None
+
+    def _add_sample(self, sample: HostSample, duration_ns: int) -> None:
+        self._last = sample
+        self._duration_ns += duration_ns
+        self._rates.add(
+            duration_ns,
+            cpu=sample.cpu_ns,
+            periods=sample.periods,
+            throttled_periods=sample.throttled_periods,
+            throttled=sample.throttled_ns,
+            tracer=sample.tracer_cpu_ns,
+            run_queue=sample.run_queue_ns,
+            disk_read=sample.disk_read_bytes,
+            disk_written=sample.disk_written_bytes,
+            received=sample.network_received_bytes,
+            sent=sample.network_sent_bytes,
+        )
+        for program in sample.programs[:_MAX_NAMES]:
+            self._programs_ns[program.name[:_MAX_TEXT]] += max(0, program.cpu_ns)
+        _trim(self._programs_ns)
+        for load in sample.processes:
+            self._process(load.process).add(load, duration_ns)
+
+    def _process(self, process: int) -> _Process:
+        return _touch(self._processes, process, _Process, _MAX_PROCESSES)
+
+
+def _touch(table: dict[int, _Row], key: int, new: Callable[[], _Row], most: int) -> _Row:
+    """The row that was touched longest ago makes room."""
+    table[key] = table.pop(key) if key in table else new()
+    if len(table) > most:
+        del table[next(iter(table))]
+    return table[key]
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return round(min(100.0, 100 * part / whole), 1) if whole else None
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 1)
+
+
+def _trim(counts: Counter[_Key]) -> None:
+    if len(counts) > _MAX_NAMES:
+        for key, _ in counts.most_common()[_MAX_NAMES // 2 :]:
+            del counts[key]
+
+
+def _bounded(origin: Origin) -> Origin:
+    return replace(
+        origin,
+        executable=origin.executable and origin.executable[:_MAX_TEXT],
+        sha256=origin.sha256 and origin.sha256[:64],
+        parents=tuple(parent[:_MAX_TEXT] for parent in origin.parents[:_MAX_LISTED]),
+        age_s=plausible(origin.age_s),
+        connections=origin.connections
+        and tuple(replace(each, address=each.address[:_MAX_TEXT]) for each in origin.connections[:_MAX_LISTED]),
+        listening_ports=origin.listening_ports and origin.listening_ports[:_MAX_LISTED],
+        transports=tuple(name[:_MAX_TEXT] for name in origin.transports[:_MAX_LISTED]),
+        numerical_libraries=tuple(name[:_MAX_TEXT] for name in origin.numerical_libraries[:_MAX_LISTED]),
+    )

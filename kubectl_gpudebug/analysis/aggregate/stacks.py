@@ -1,0 +1,148 @@
+"""The Python lines behind stalls and syncs."""
+
+import re
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from kubectl_gpudebug.analysis.aggregate.call_state import CallState, call_state_at, last_return_ns
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites, Stack
+from kubectl_gpudebug.records.apis import Api
+from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.stacks import MAX_FRAMES, MAX_TEXT, MAX_THREADS, Frame, StackSamples, ThreadStack
+from kubectl_gpudebug.records.trace import TraceStart
+
+_MAX_PROCESSES, _MAX_PLACES, _MAX_PENDING, _SITES_SHOWN = 64, 64, 128, 5
+_LATELY_NS, _LEAST_LATELY, _MOST_LATELY = 3_000_000_000, 3, 32
+# A sample can arrive after the calls round it, so the newest batches are kept.
+_KEPT_BATCHES, _KEPT_BYTES = 64, 16 << 20
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
+_STANDARD = re.compile(r"/lib(?:64)?/python\d[\d.]*t?/|^<(?!ipython-input|stdin)")
+# Code that a library wrote, and the scripts that pip writes to start one.
+_GENERATED = re.compile(r"/torchinductor_|/bin/[^/.]+$")
+
+
+def own_frame(stack: Sequence[Frame]) -> Frame:
+    """The innermost frame of the user's code; failing that of an installed package; failing that, of any."""
+
+    def remoteness(frame: Frame) -> int:
+        if _INSTALLED.search(frame.file):
+            return 1
+        return 2 if _STANDARD.search(frame.file) or _GENERATED.search(frame.file) else 0
+
+    return min(stack, key=remoteness)
+
+
+class _Places:
+    def __init__(self) -> None:
+        self._counts: Counter[Frame] = Counter()
+        self._stacks: dict[Frame, Stack] = {}
+        self._total = 0
+
+    def add(self, frame: Frame, stack: Stack) -> None:
+        if frame not in self._counts and len(self._counts) >= _MAX_PLACES:
+            rarest = min(self._counts, key=self._counts.__getitem__)
+            del self._counts[rarest], self._stacks[rarest]
+        self._counts[frame] += 1
+        self._stacks[frame] = stack
+        self._total += 1
+
+    def sites(self) -> tuple[Site, ...]:
+        return tuple(
+            Site(frame=frame, stack=self._stacks[frame], share_pct=100 * count / self._total, samples=count)
+            for frame, count in self._counts.most_common(_SITES_SHOWN)
+        )
+
+
+class _Sampled:
+    def __init__(self) -> None:
+        self.pending: deque[StackSamples] = deque(maxlen=_MAX_PENDING)
+        self._samples = 0
+        self._places = {"stall": _Places(), "sync": _Places()}
+        self._launchers: deque[int] = deque(maxlen=_MOST_LATELY)
+        self._lately: deque[tuple[int, Frame, Stack]] = deque(maxlen=_MOST_LATELY)
+        self._changed_ns = 0
+
+    def add(self, sample: StackSamples) -> None:
+        self._samples += 1
+        if stack := _stack(self.thread(sample)):
+            if not self._lately or self._lately[-1][2] != stack:
+                self._changed_ns = sample.at_ns
+            self._lately.append((sample.at_ns, own_frame(stack), stack))
+        self.pending.append(sample)
+
+    def thread(self, sample: StackSamples) -> ThreadStack:
+        """The Python thread that has launched most of late, or else the main thread."""
+        launches = Counter(self._launchers)
+        return max(sample.threads, key=lambda thread: launches[thread.tid or 0])
+
+    def count(self, sample: StackSamples, state: CallState) -> None:
+        self._launchers.append(state.tid)
+        # A native thread, such as autograd's, works for the Python thread that waits for it.
+        thread = next((each for each in sample.threads if each.tid == state.tid), None) or self.thread(sample)
+        if state.kind != "other" and (stack := _stack(thread)):
+            self._places[state.kind].add(own_frame(stack), stack)
+
+    def sites(self) -> Sites:
+        lately, last_ns = _Places(), self._lately[-1][0] if self._lately else 0
+        for index, (at_ns, frame, stack) in enumerate(self._lately):
+            if at_ns >= last_ns - _LATELY_NS or index >= len(self._lately) - _LEAST_LATELY:
+                lately.add(frame, stack)
+        return Sites(
+            samples=self._samples,
+            stalls=self._places["stall"].sites(),
+            syncs=self._places["sync"].sites(),
+            lately=lately.sites(),
+            unchanged_s=max(0, last_ns - self._changed_ns) / 1e9,
+        )
+
+
+class Stacks:
+    def __init__(self) -> None:
+        self._apis: Sequence[Api] = ()
+        self._processes: dict[int, _Sampled] = {}
+        self._batches: deque[tuple[int, EventBatch]] = deque(maxlen=_KEPT_BATCHES)
+
+    def add(self, record: TraceStart | EventBatch | StackSamples) -> None:
+        match record:
+            case TraceStart():
+                self._apis = record.apis
+            case EventBatch() if record.packed:
+                self._batches.append((last_return_ns(record), record))
+                while len(self._batches) > 1 and sum(len(each.packed) for _, each in self._batches) > _KEPT_BYTES:
+                    self._batches.popleft()
+                for process, sampled in self._processes.items():
+                    self._settle(process, sampled, record)
+            case StackSamples() if record.threads:
+                self._add_sample(StackSamples(record.process, record.at_ns, record.threads[:MAX_THREADS]))
+
+    def of_process(self, process: int) -> Sites | None:
+        return self._processes[process].sites() if process in self._processes else None
+
+    def _add_sample(self, sample: StackSamples) -> None:
+        if sample.process not in self._processes and len(self._processes) >= _MAX_PROCESSES:
+            return
+        sampled = self._processes.get(sample.process) or self._processes.setdefault(sample.process, _Sampled())
+        sampled.add(sample)
+        earliest_ns = min(thread.at_ns or sample.at_ns for thread in sample.threads)
+        for last_ns, batch in self._batches:
+            if last_ns > earliest_ns:
+                self._settle(sample.process, sampled, batch)
+
+    def _settle(self, process: int, sampled: _Sampled, batch: EventBatch) -> None:
+        while sampled.pending:
+            sample = sampled.pending[0]
+            if (at_ns := sampled.thread(sample).at_ns) is not None:
+                if not (state := call_state_at(at_ns, process, batch, self._apis)):
+                    return
+                sampled.count(sample, state)
+            sampled.pending.popleft()
+
+
+def _stack(thread: ThreadStack) -> Stack:
+    """A recording may hold more than the agent would send."""
+    return tuple(
+        frame
+        if len(frame.file) <= MAX_TEXT >= len(frame.function)
+        else Frame(frame.file[-MAX_TEXT:], frame.line, frame.function[:MAX_TEXT])
+        for frame in thread.frames[:MAX_FRAMES]
+    )

@@ -1,0 +1,1 @@
+"""Where the time goes: estimated from calls and NVML, or measured from a profile."""

@@ -1,0 +1,82 @@
+"""What a pod's history says about now."""
+
+import re
+import shlex
+from typing import Literal
+
+from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorClass, classify_text
+from kubectl_gpudebug.analysis.catalog.xids import explain_xid
+from kubectl_gpudebug.records.pod import LogError, PodHistory
+from kubectl_gpudebug.records.trace import Target
+from kubectl_gpudebug.text import units
+
+RECENT_S = 15 * 60  # longer than NCCL's ten-minute watchdog, which can lie between an error and the exit
+
+Cause = ErrorClass | Literal["shared-memory"]
+
+# An NCCL error is often the echo of another rank's, so it comes last.
+_LIKELIEST_FIRST: tuple[Cause, ...] = (
+    "hardware",
+    "out-of-memory",
+    "shared-memory",
+    "sticky",
+    "set-up",
+    "other",
+    "nccl",
+)
+_XID_CODE = re.compile(r"Xid(?: \([^)]*\))?(?: error)?[ :=]+(\d{1,4})")
+
+
+def is_recent(age_s: float | None) -> bool:
+    return age_s is None or age_s < RECENT_S
+
+
+def ago(age_s: float | None) -> str:
+    return "at an unknown time" if age_s is None else f"{units.period(age_s)} ago"
+
+
+def cause_of(error: LogError) -> Cause:
+    if error.kind == "cuda":
+        return classify_text(error.text)
+    if error.kind != "xid":
+        return error.kind
+    code = _XID_CODE.search(error.text)
+    kind = explain_xid(int(code[1]))[0] if code else "other"
+    return "hardware" if kind == "hardware" else "sticky" if kind == "application" else "other"
+
+
+def logged_errors(history: PodHistory) -> list[LogError]:
+    """Without the benign ones, the likeliest cause first."""
+    errors = (error for error in history.log_errors if cause_of(error) != "benign")
+    return sorted(errors, key=lambda error: _LIKELIEST_FIRST.index(cause_of(error)))
+
+
+def fatal_errors(history: PodHistory) -> list[LogError]:
+    """Those logged shortly before the container last failed, unless something else is known to have ended it."""
+    end = history.termination
+    if end is None or not end.exit_code or end.reason == "OOMKilled" or history.reason == "Evicted":
+        return []
+    return [
+        error
+        for error in logged_errors(history)
+        if error.previous == (history.state != "terminated") and is_recent((error.age_s or 0) - (end.age_s or 0))
+    ]
+
+
+def ending(history: PodHistory) -> str:
+    """The last termination in a line; empty if there was none."""
+    if (end := history.termination) is None:
+        return ""
+    reason = f" ({end.reason})" if end.reason not in (None, "Error") else ""
+    restarts = f"; {units.counted(history.restart_count, 'restart')} so far" if history.restart_count else ""
+    return f"The container exited with code {units.count(end.exit_code)}{reason} {ago(end.age_s)}{restarts}"
+
+
+def kubectl(verb: str, target: Target, *flags: str) -> str:
+    where = ("-n", target.namespace) if target.namespace else ()
+    return f"kubectl {verb} {shlex.join((target.pod or 'POD', *where, *flags))}"
+
+
+def logs_command(target: Target, *, previous: bool) -> str:
+    container = ("-c", target.container) if target.container else ()
+    return kubectl("logs", target, *container, *(["--previous"] if previous else []))

@@ -1,0 +1,1 @@
+"""The verdict of the moment, while a trace goes on."""

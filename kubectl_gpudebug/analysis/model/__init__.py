@@ -1,0 +1,1 @@
+"""Plain types that the other parts of the analysis share, and simple questions about them."""

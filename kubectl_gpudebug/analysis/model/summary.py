@@ -1,0 +1,173 @@
+"""What a trace comes to. These fields are the JSON contract in docs/output.md; `None` means "could not be seen"."""
+
+from typing import Literal
+
+import msgspec
+
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.stacks import Sites
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
+from kubectl_gpudebug.records.apis import Operation
+from kubectl_gpudebug.records.counters import HardwareCounters
+from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.security import Sightings
+from kubectl_gpudebug.records.totals import Direction
+from kubectl_gpudebug.records.trace import Target, TraceEnd
+
+SCHEMA = "gpu-debug/v1"
+
+Verdict = Literal["healthy", "problem", "inconclusive"]
+
+
+class CallSummary(msgspec.Struct, frozen=True, kw_only=True):
+    api: str
+    operation: Operation
+    count: int
+    errors: int | None
+    captured: int
+    bytes: int | None
+    per_s: float | None
+    total_ns: int | None
+    p50_ns: int | None
+    p99_ns: int | None
+    estimated_count: int | None
+
+
+class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    named: bool
+    count: int
+    captured: int
+    per_s: float | None
+    estimated_count: int | None
+
+
+class CopySummary(msgspec.Struct, frozen=True, kw_only=True):
+    direction: Direction
+    count: int
+    bytes: int
+    failed_bytes: int | None
+    per_s: float | None
+    bytes_per_s: float | None
+    inferred_direction_count: int
+    inferred_pinned_bytes: int
+    inferred_pageable_bytes: int
+    inferred_managed_bytes: int
+    estimated_count: int | None
+    estimated_bytes: int | None
+
+
+class ErrorSummary(msgspec.Struct, frozen=True, kw_only=True):
+    api: str
+    code: int
+    name: str
+    count: int
+    estimated_count: int | None
+
+
+class Tables(msgspec.Struct, frozen=True, kw_only=True):
+    """The calls of some processes over some time, most frequent first."""
+
+    calls: tuple[CallSummary, ...] | None = None
+    kernels: tuple[KernelSummary, ...] | None = None
+    copies: tuple[CopySummary, ...] | None = None
+    errors: tuple[ErrorSummary, ...] | None = None
+
+
+class ProcessSummary(msgspec.Struct, frozen=True, kw_only=True):
+    pod: str | None
+    id: int
+    pid: int | None
+    command: str | None
+    rank: int | None
+    exited: bool
+    libraries: tuple[str, ...]
+    gpu_uuids: tuple[str, ...] | None
+    gpu_memory_used_bytes: int | None
+    coverage_pct: float | None
+    calls: tuple[CallSummary, ...] | None
+    kernels: tuple[KernelSummary, ...] | None
+    copies: tuple[CopySummary, ...] | None
+    errors: tuple[ErrorSummary, ...] | None
+    activity: Activity = Activity()
+    pace: ProcessPace | None = None
+    host: ProcessHost | None = None
+    python: Sites | None = None
+
+
+class XidSummary(msgspec.Struct, frozen=True, kw_only=True):
+    code: int
+    count: int
+
+
+class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """Utilisation, power and PCIe traffic are means over the trace. The other readings are the last."""
+
+    uuid: str
+    name: str | None
+    index: int | None
+    driver_version: str | None
+    mig: bool
+    utilization_pct: float | None
+    memory_used_bytes: int | None
+    memory_peak_bytes: int | None
+    memory_total_bytes: int | None
+    power_w: float | None
+    power_limit_w: float | None
+    temperature_c: float | None
+    sm_clock_mhz: int | None
+    max_sm_clock_mhz: int | None
+    memory_clock_mhz: int | None
+    throttle_reasons: tuple[str, ...] | None
+    pcie_tx_bytes_per_s: float | None
+    pcie_rx_bytes_per_s: float | None
+    xids: tuple[XidSummary, ...]
+    own_utilization_pct: float | None = None
+    others_utilization_pct: float | None = None
+    others_memory_bytes: int | None = None
+    time: TimeSplit = TimeSplit()
+
+
+class TracerSummary(msgspec.Struct, frozen=True, kw_only=True):
+    overhead_pct: float | None
+    coverage_pct: float | None
+    dropped_events: int
+    attach_method: Literal["multi", "perf", "none"] | None
+    return_probes: bool | None
+    agent_version: str | None
+    kernel: str | None
+    machine: str | None
+
+
+class Window(msgspec.Struct, frozen=True, kw_only=True):
+    """A few intervals by themselves, which tell what is happening now."""
+
+    duration_s: float
+    coverage_pct: float | None
+    tables: Tables
+    by_process: dict[int, Tables]
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    schema: str = SCHEMA
+    target: Target
+    started_unix_ns: int | None
+    duration_s: float
+    verdict: Verdict = "inconclusive"
+    inconclusive_reason: str | None = None
+    findings: tuple[Finding, ...] = ()
+    time: TimeSplit = TimeSplit()
+    calls: tuple[CallSummary, ...] | None
+    kernels: tuple[KernelSummary, ...] | None
+    copies: tuple[CopySummary, ...] | None
+    errors: tuple[ErrorSummary, ...] | None
+    gpus: tuple[GpuSummary, ...]
+    processes: tuple[ProcessSummary, ...]
+    host: HostSummary | None = None
+    history: PodHistory | None = None
+    dcgm: HardwareCounters | None = None
+    sightings: Sightings | None = None
+    blind_spots: tuple[str, ...]
+    tracer: TracerSummary
+    end: TraceEnd | None

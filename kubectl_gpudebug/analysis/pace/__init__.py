@@ -1,1 +1,0 @@
-"""Where wall time went."""

@@ -1,0 +1,1 @@
+"""Something has failed or stopped."""

@@ -1,0 +1,174 @@
+"""Errors that matter: returned by calls, raised by the driver as Xids, or logged before we came."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorClass, classify
+from kubectl_gpudebug.analysis.catalog.xids import XidClass, explain_xid
+from kubectl_gpudebug.analysis.causes import pod_history
+from kubectl_gpudebug.analysis.causes.failed_allocations import REPEATED_FAILURES, shortage
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.queries import fullest, gpu_label
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.summary import ErrorSummary, Summary
+from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.text import units
+
+STOPPED_S = 2.0
+CARRIED_ON_SPANS = 3
+LEAST_LOST_CALLS = 10
+LEAST_LOST_SHARE = 0.01
+
+_CAUSES: dict[pod_history.Cause, tuple[str, str]] = {
+    "hardware": (
+        "a GPU hardware fault",
+        "Cordon the node and restart the job on another. Reset the GPU, and replace it if the fault returns.",
+    ),
+    "sticky": (
+        "a fatal kernel fault",
+        "After such a fault every CUDA call fails until the process is restarted. "
+        "To find the kernel, run with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer.",
+    ),
+    "out-of-memory": (
+        "running out of GPU memory",
+        "Lower the batch size or sequence length, or checkpoint activations. "
+        "If much is reserved but unused, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
+    "shared-memory": (
+        "running out of shared memory",
+        "Mount an emptyDir with medium: Memory at /dev/shm, which is 64 MiB by default, or use fewer loader workers.",
+    ),
+    "set-up": (
+        "a CUDA set-up error",
+        "Check that the pod has a GPU, that the image suits this GPU and driver, and that CUDA starts after any fork.",
+    ),
+    "nccl": (
+        "an NCCL error",
+        "The cause is often on another rank: run explain -l on the whole job, and set NCCL_DEBUG=WARN.",
+    ),
+    "other": ("a CUDA error", "Check the failing call's arguments. CUDA_LAUNCH_BLOCKING=1 makes it fail at its line."),
+}
+_PINNED_FIX = "Pin less host memory (fewer loader workers or prefetched batches), or raise resources.limits.memory."
+_XIDS: dict[XidClass, tuple[Severity, str, str]] = {
+    "hardware": ("critical", "a hardware fault", _CAUSES["hardware"][1]),
+    "application": ("warning", "an application fault", f"The GPU itself is probably sound. {_CAUSES['sticky'][1]}"),
+    "other": ("warning", "a driver error", "Read the full message on the node: dmesg | grep Xid"),
+    "notice": ("info", "a notice", "If it repeats, drain the node and reset the GPU when convenient."),
+}
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    summary = evidence.summary
+    by_class: dict[ErrorClass, list[ErrorSummary]] = {}
+    for error in summary.errors or ():
+        by_class.setdefault(classify(error), []).append(error)
+    by_class.pop("benign", None)
+    for kind, errors in by_class.items():
+        yield from _out_of_memory(evidence, errors) if kind == "out-of-memory" else _failed(summary, kind, errors)
+    yield from _xids(summary)
+    if summary.history:
+        yield from _logged(summary, summary.history)
+
+
+def _finding(severity: Severity, title: str, evidence: list[str], fix: str) -> Finding:
+    return Finding(id=RULE.id, severity=severity, title=title, evidence=tuple(filter(None, evidence))[:3], fix=fix)
+
+
+def _rows(errors: list[ErrorSummary]) -> list[str]:
+    return [f"{error.api} returned {error.name} {units.counted(error.count, 'time')}" for error in errors[:2]]
+
+
+def _failed(summary: Summary, kind: ErrorClass, errors: list[ErrorSummary]) -> Iterator[Finding]:
+    severity: Severity = "critical"
+    if kind in ("set-up", "other"):
+        work = {call.api: call.count for call in summary.calls or () if call.operation not in ("alloc", "free")}
+        lost = [e for e in errors if e.api in work and e.count >= max(LEAST_LOST_CALLS, LEAST_LOST_SHARE * work[e.api])]
+        severity = "warning" if lost or kind == "set-up" else "info"
+        errors = lost or errors
+    what, fix = _CAUSES[kind]
+    failed = [process for process in summary.processes if any(classify(e) == kind for e in process.errors or ())]
+    names = [f"{units.NA if p.pid is None else p.pid}{' (exited)' if p.exited else ''}" for p in failed[:8]]
+    title = f"{units.counted(sum(error.count for error in errors), 'call')} failed with {what}"
+    yield _finding(severity, title, [*_rows(errors), f"In process {', '.join(names)}" if names else ""], fix)
+
+
+def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[Finding]:
+    summary = evidence.summary
+    short = shortage(summary)
+    since = takewhile(lambda span: not span.errors, reversed(evidence.timeline))
+    carried_on = sum(bool(span.launches) for span in since) >= CARRIED_ON_SPANS
+    failed = [] if carried_on else [process for process in summary.processes if shortage(process).failures]
+    severity: Severity
+    if any(process.exited for process in failed):
+        severity, outcome = "critical", ", and the process exited"
+    elif any(process.activity.quiet_s >= STOPPED_S for process in failed):
+        severity, outcome = "warning", ", and the process has stopped working"
+    elif short.failures < REPEATED_FAILURES:
+        return
+    else:
+        severity, outcome = ("info", ", and retries succeeded") if short.retried else ("warning", "")
+    memory = "pinned host" if short.on_host else "GPU"
+    lines = _rows(errors)
+    if not short.on_host and (gpu := fullest(summary.gpus)):
+        lines.append(f"{gpu_label(gpu)} peaked at {units.memory(gpu.memory_peak_bytes, gpu.memory_total_bytes)}")
+    title = f"{units.counted(short.failures, 'call')} ran out of {memory} memory{outcome}"
+    yield _finding(severity, title, lines, _PINNED_FIX if short.on_host else _CAUSES["out-of-memory"][1])
+
+
+def _xids(summary: Summary) -> Iterator[Finding]:
+    """Only the gravest class, since one fault sets off several Xids."""
+    for kind, (severity, what, fix) in _XIDS.items():
+        if seen := [(gpu, xid) for gpu in summary.gpus for xid in gpu.xids if explain_xid(xid.code)[0] == kind]:
+            lines = [
+                f"Xid {xid.code} on {gpu.uuid}, {units.counted(xid.count, 'time')}: {explain_xid(xid.code)[1]}"
+                for gpu, xid in seen[:2]
+            ]
+            lines.append("An Xid names no process, and those from before the attach are unknown")
+            yield _finding(severity, f"{gpu_label(seen[0][0])} reported Xid {seen[0][1].code}, {what}", lines, fix)
+            return
+
+
+def _logged(summary: Summary, history: PodHistory) -> Iterator[Finding]:
+    """The one that matters most of: what killed the container, and what this run has logged."""
+    running = history.state == "running"
+    fatal = pod_history.fatal_errors(history)
+    logged = pod_history.logged_errors(history)
+    # A process outlives a sticky error, but does no more work.
+    stopped = summary.calls == ()
+    live = [
+        error
+        for error in logged
+        if running
+        and not error.previous
+        # Helper processes that have no GPU log set-up errors, while the job itself works.
+        and not (pod_history.cause_of(error) == "set-up" and summary.calls)
+        and (
+            pod_history.is_recent(error.age_s)
+            or (stopped and pod_history.cause_of(error) in ("sticky", "hardware", "nccl"))
+        )
+    ]
+    severity: Severity
+    if fatal and not running:
+        severity, errors, title = "critical", fatal, "The container died of {what} {ended}"
+    elif live:
+        severity, errors, title = "warning", live, "The log reports {what} {logged}"
+    elif fatal and history.termination:
+        severity = "warning" if pod_history.is_recent(history.termination.age_s) else "info"
+        errors, title = fatal, "The container restarted {ended} after {what}"
+    elif logged:
+        severity, errors, title = "info", logged, "The log reports {what} {logged}"
+    else:
+        return
+    what, fix = _CAUSES[pod_history.cause_of(errors[0])]
+    ended = pod_history.ago(history.termination.age_s if history.termination else None)
+    lines = [f"Log: {e.text}" + (f" ({e.count:,} times)" if e.count > 1 else "") for e in errors[:2]]
+    yield _finding(
+        severity,
+        title.format(what=what, ended=ended, logged=pod_history.ago(errors[0].age_s)),
+        [*lines, pod_history.ending(history) if errors is fatal else ""],
+        f"{fix} The whole log: {pod_history.logs_command(summary.target, previous=errors[0].previous)}",
+    )
+
+
+RULE = Rule("cuda-errors", Kind.FAULT, check)

@@ -1,0 +1,1 @@
+"""Nothing is lost yet, or the loss is by choice."""

@@ -1,0 +1,62 @@
+"""A server waits for requests. That is no fault, and explains the gaps that would otherwise look like one."""
+
+from collections.abc import Iterator
+
+from kubectl_gpudebug.analysis.causes.no_progress import NOTICE_S, no_progress, whereabouts
+from kubectl_gpudebug.analysis.causes.serving import listening_ports, waits_for_requests
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.queries import process_label
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.summary import ProcessSummary
+from kubectl_gpudebug.text import units
+
+LEAST_WAITING_PCT = 10.0
+
+_FIX = (
+    "Nothing is wrong in the pod. If it should be busier, check the traffic that reaches it "
+    "(Service endpoints, the load balancer); otherwise run fewer replicas."
+)
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    summary = evidence.summary
+    if stuck := no_progress(evidence):
+        if stuck.cause == "requests":
+            title = f"The server has had no request for {stuck.quiet.quiet_s:.0f} s"
+            yield _finding(title, whereabouts(stuck.processes[0]), stuck.processes[0])
+        return
+    # Beside a job that is starved, a server's waits must not hide the job's.
+    waiting = [process for process in summary.processes if process.calls and _waiting_pct(process) >= LEAST_WAITING_PCT]
+    if summary.duration_s < NOTICE_S or not waiting or not all(map(_serves, waiting)):
+        return
+    process = max(waiting, key=_waiting_pct)
+    stalls = process.python.stalls if process.python else ()
+    idle_pct = 100 - ((process.pace and process.pace.time.gpu_busy_pct) or 0)
+    yield _finding(
+        f"The server waits for requests, and its GPU is idle {units.percent(idle_pct)} of the time",
+        f"Between requests, {process_label(process)} is at {stalls[0].place}"
+        if stalls
+        else f"{process_label(process).capitalize()} works in bursts and is otherwise at rest, as a server is",
+        process,
+    )
+
+
+def _serves(process: ProcessSummary) -> bool:
+    if process.python is None:
+        return waits_for_requests(process, ())
+    # A pause that has not ended yet is not among the stalls.
+    return waits_for_requests(process, process.python.lately if process.activity.quiet_s else process.python.stalls)
+
+
+def _waiting_pct(process: ProcessSummary) -> float:
+    return (process.pace and process.pace.time.host_stall_pct) or 0.0
+
+
+def _finding(title: str, where: str, process: ProcessSummary) -> Finding:
+    ports = listening_ports(process)
+    listening = [f"It listens on port {', '.join(map(str, ports[:4]))}"] if ports else []
+    return Finding(id=RULE.id, severity="info", title=title, evidence=(where, *listening), fix=_FIX)
+
+
+RULE = Rule("under-loaded", Kind.RISK, check, supersedes=("input-starved", "launch-bound", "sync-bound"), excuses=True)

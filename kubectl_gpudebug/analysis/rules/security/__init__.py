@@ -1,0 +1,1 @@
+"""The workload may not be what it should be."""

@@ -1,0 +1,1 @@
+"""The job works, but loses time."""

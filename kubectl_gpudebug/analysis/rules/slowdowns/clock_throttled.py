@@ -1,0 +1,116 @@
+"""A working GPU runs slower than it could, because of heat or power."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.queries import gpu_label
+from kubectl_gpudebug.analysis.model.readings import Mean
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.summary import GpuSummary
+from kubectl_gpudebug.analysis.model.timeline import Span
+from kubectl_gpudebug.text import units
+
+WORKING_PCT = 10
+LEAST_SAMPLES = 4
+LEAST_COST_PCT = 5
+LEAST_SHARE_WITHOUT_CLOCKS = 0.25
+NORMAL_CAPPED_CLOCK = 0.85
+LOW_CAPPED_CLOCK = 0.65
+
+_COOL = "Move the job to another node, and have this one's fans, airflow and heat sink checked."
+# Gravest first. NVML sets hardware-slowdown together with either of the two before it.
+_REASONS = {
+    "hardware-thermal": ("overheating", _COOL),
+    "power-brake": (
+        "the node's power brake",
+        "Move the job to another node, and have this one's power supply checked.",
+    ),
+    "hardware-slowdown": (
+        "a hardware slowdown",
+        "Move the job, and have this node's cooling and power supply checked.",
+    ),
+    "software-thermal": ("heat", _COOL),
+    "power-cap": (
+        "its power limit",
+        "Compare the limit with the default, on the node: nvidia-smi -q -d POWER. If lower, raise it: nvidia-smi -pl.",
+    ),
+}
+_LOW_POWER_MODELS = re.compile(r"\b(T4G?|P4|L4|A2|A10G?|A16)\b")  # built to run far below their top clock
+
+
+@dataclass(frozen=True)
+class _Slowdown:
+    gpu: GpuSummary
+    reason: str
+    severity: Severity
+    share: float  # of the time that the GPU worked
+    clock_mhz: float | None
+    cost_pct: float | None
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    slowed = [
+        slowdown
+        for gpu in evidence.summary.gpus
+        for reason in _REASONS
+        if reason in (gpu.throttle_reasons or ()) and (slowdown := _measure(gpu, reason, evidence.timeline))
+    ]
+    if not slowed:
+        return
+    worst = max(slowed, key=lambda each: (each.severity != "info", each.reason != "power-cap", each.cost_pct or 0))
+    gpu = worst.gpu
+    cause, fix = _REASONS[worst.reason]
+    title = f"{gpu_label(gpu)} is slowed by {cause}"
+    if worst.clock_mhz and gpu.max_sm_clock_mhz:
+        title += f" to {units.percent(100 * worst.clock_mhz / gpu.max_sm_clock_mhz)} of its top clock"
+    lines = [
+        f"NVML reported {worst.reason} for {units.percent(100 * worst.share)} of the time that it worked, at "
+        f"{units.reading(worst.clock_mhz, ' MHz')} of {units.reading(gpu.max_sm_clock_mhz, ' MHz')}",
+        f"{units.reading(gpu.temperature_c, ' °C')}, and {units.reading(gpu.power_w, ' W')} of a limit of "
+        f"{units.reading(gpu.power_limit_w, ' W')}",
+    ]
+    if others := dict.fromkeys(gpu_label(each.gpu) for each in slowed if each.gpu is not gpu):
+        lines.append(f"Also slowed: {', '.join(others)}")
+    if worst.severity == "info":
+        fix = f"This is usual under heavy load. {fix}"
+    yield Finding(
+        id=RULE.id, severity=worst.severity, title=title, evidence=tuple(lines), fix=fix, cost_pct=worst.cost_pct
+    )
+
+
+def _measure(gpu: GpuSummary, reason: str, timeline: Sequence[Span]) -> _Slowdown | None:
+    samples = working = slowed = 0
+    busy_slowed = 0.0
+    clock = Mean()
+    for span in timeline:
+        if (readings := span.gpus.get(gpu.uuid)) is None:
+            continue
+        samples += readings.samples
+        busy_pct = readings.utilization_pct.value
+        if busy_pct is None:  # as on a MIG slice
+            busy_pct = 0 if readings.throttled_samples["idle"] else 100
+        if busy_pct >= WORKING_PCT:
+            count = readings.throttled_samples[reason]
+            working += readings.samples
+            slowed += count
+            busy_slowed += count * busy_pct
+            clock.add(readings.sm_clock_mhz.value, count)
+    if slowed < LEAST_SAMPLES:
+        return None
+    share = slowed / working
+    if not clock.value or not gpu.max_sm_clock_mhz:
+        grave = reason != "power-cap" and share >= LEAST_SHARE_WITHOUT_CLOCKS
+        return _Slowdown(gpu, reason, "warning", share, None, None) if grave else None
+    speed = clock.value / gpu.max_sm_clock_mhz
+    cost_pct = round(busy_slowed / samples * (1 - speed), 1)
+    if cost_pct < LEAST_COST_PCT or (reason == "power-cap" and speed >= NORMAL_CAPPED_CLOCK):
+        return None
+    by_design = _LOW_POWER_MODELS.search(gpu.name or "") or "application-clocks" in (gpu.throttle_reasons or ())
+    usual = reason == "power-cap" and (speed >= LOW_CAPPED_CLOCK or by_design)
+    return _Slowdown(gpu, reason, "info" if usual else "warning", share, clock.value, cost_pct)
+
+
+RULE = Rule("clock-throttled", Kind.SLOWDOWN, check)

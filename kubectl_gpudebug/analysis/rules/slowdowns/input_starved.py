@@ -1,0 +1,124 @@
+"""The GPU waits for data from the CPU, the disk or the network."""
+
+from collections.abc import Iterator
+
+from kubectl_gpudebug.analysis.breakdown.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.causes.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.text import units
+
+LEAST_STALL_PCT = 10.0
+LEAST_STALL_WITHOUT_UPLOAD_PCT = 20.0
+LEAST_STALLS = 1.5  # two, allowing for the estimate
+LEAST_STALLS_WITHOUT_UPLOAD = 3.5
+LONGEST_SCHEDULING_NS = 20_000_000
+
+
+def check(evidence: Evidence) -> Iterator[Finding]:
+    feeder = worst_feeder(evidence.summary, _cost_pct, LEAST_STALL_PCT)
+    if feeder is None:
+        return
+    host, own = evidence.summary.host or HostSummary(), feeder.process.host or ProcessHost()
+    source = source_of(host, own, feeder.stall_pct)
+    bound = "at least " * (feeder.pace.time.host_stall_pct is None)
+    waits_for = "input" if _is_fed(feeder) else "the host"
+    finding = Finding(
+        id=RULE.id,
+        severity="warning",
+        title=feeder.titled(f"The GPU waits for {waits_for} {bound}{units.percent(feeder.stall_pct)} of the time"),
+        evidence=tuple(filter(None, (_stalls(feeder), _source(source, host, own), _shm(host)))),
+        fix=_fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
+        cost_pct=round(feeder.stall_pct, 1),
+    )
+    yield feeder.noting_cpu_waits(finding, host)
+
+
+def _cost_pct(feeder: Feeder) -> float:
+    stalls = (feeder.pace.stalls_per_s or 0) * feeder.pace.traced_s
+    if stalls < LEAST_STALLS or _serves_requests(feeder):
+        return 0.0
+    if _is_fed(feeder):
+        return feeder.stall_pct
+    # Among many short gaps between launches, the longer ones are the same slow host code.
+    outweighs = feeder.stall_pct >= max(LEAST_STALL_WITHOUT_UPLOAD_PCT, feeder.launch_pct, feeder.sync_pct)
+    return feeder.stall_pct if outweighs and stalls >= LEAST_STALLS_WITHOUT_UPLOAD else 0.0
+
+
+def _is_fed(feeder: Feeder) -> bool:
+    """Totals cannot say that an upload follows each stall, only that there are enough of them."""
+    uploads = feeder.copies("HtoD")
+    if uploads is None or feeder.pace.from_events:
+        return bool(uploads and feeder.pace.upload_after_stall_bytes)
+    return (uploads.per_s or 0) >= (feeder.pace.stalls_per_s or 0) / 4
+
+
+def _serves_requests(feeder: Feeder) -> bool:
+    """A decoder pauses briefly to schedule, or at length between answers. Only a loader makes every step wait long."""
+    pace = feeder.pace
+    long = (pace.typical_stall_ns or 0) > LONGEST_SCHEDULING_NS
+    reads_per_s = (feeder.tiny_reads and feeder.tiny_reads.per_s) or 0
+    return feeder.decodes and not (long and (pace.stalls_per_s or 0) * 2 > (pace.steps_per_s or reads_per_s))
+
+
+def _stalls(feeder: Feeder) -> str:
+    pace, python = feeder.pace, feeder.process.python
+    per_s = pace.stalls_per_s or 0
+    often = f"{units.rate(per_s)} stalls a second" if per_s >= 1 else f"A stall every {1 / per_s:.1f} s,"
+    line = f"{often} of about {units.duration(pace.typical_stall_ns)}"
+    if pace.upload_after_stall_bytes:
+        line += f", ending in an upload of {units.size(pace.upload_after_stall_bytes)}"
+    return line + (f"; the thread was in {python.stalls[0].place}" if python and python.stalls else "")
+
+
+def _source(source: Source | None, host: HostSummary, own: ProcessHost) -> str | None:
+    if own.workers:
+        used = f"{units.counted(own.workers, 'worker process', 'worker processes')} used "
+        used += f"{units.cores(own.workers_cpu_cores)} CPUs"
+    elif own.cpu_used_cores is not None:
+        used = f"the process used {units.cores(own.cpu_used_cores)} CPUs" + " and has no workers" * (own.workers == 0)
+    else:
+        used = "CPU use is unknown"
+    match source:
+        case "disk":
+            return f"Probably the disk: the container read {units.throughput(host.disk_read_bytes_per_s)}; {used}"
+        case "network":
+            return f"Probably the network: the pod downloaded {units.throughput(downloaded_bytes_per_s(host))}; {used}"
+        case "CPU":
+            return f"Probably the CPU: {used}"
+    return None if own.cpu_used_cores is None else f"Little disk or network traffic was seen, and {used}"
+
+
+def _shm(host: HostSummary) -> str | None:
+    if not shm_is_full(host):
+        return None
+    return f"/dev/shm holds {units.size(host.shm_used_bytes)} of {units.size(host.shm_total_bytes)}"
+
+
+def _fix(source: Source | None, host: HostSummary, own: ProcessHost) -> str:
+    cpus = min(filter(None, (host.cpu_limit_cores, host.cpus)), default=None)
+    workers = own.workers or 0
+    wanted = max(4, 2 * workers)
+    if source == "CPU" and cpus:
+        wanted = min(wanted, max(1, int(cpus)))
+    loader = f"DataLoader(num_workers={wanted}, pin_memory=True)"
+    if source == "disk":
+        fix = f"Put the data on faster storage, such as a local SSD, and read ahead: {loader}."
+    elif source == "network":
+        fix = f"Cache the data on the node, or fetch more at once: {loader}."
+    elif wanted <= workers:
+        fix = "The workers already fill the CPUs. Give the container more, or decode ahead of time or on the GPU."
+    else:
+        fix = f"{'Add workers' if workers else 'Load batches in parallel'}: {loader}."
+    if cpus and source in ("CPU", None):
+        fix += f" This container may use {cpus:g} CPU{'s' * (cpus != 1)}."
+    if shm_is_full(host):
+        fix += " Workers pass batches through /dev/shm: mount a larger emptyDir with medium: Memory there."
+    return fix
+
+
+_HOST_FIX = "Move the host's work between launches to another thread or process, or onto the GPU."
+
+RULE = Rule("input-starved", Kind.SLOWDOWN, check)

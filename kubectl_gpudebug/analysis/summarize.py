@@ -1,0 +1,233 @@
+"""Records in, summary out, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from kubectl_gpudebug.analysis.aggregate.activity import activity_after
+from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally
+from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, screened
+from kubectl_gpudebug.analysis.aggregate.host import Host
+from kubectl_gpudebug.analysis.aggregate.processes import MAX_PROCESSES, Processes, TracedProcess, combine
+from kubectl_gpudebug.analysis.aggregate.single_calls import Call, Calls
+from kubectl_gpudebug.analysis.aggregate.stacks import Stacks
+from kubectl_gpudebug.analysis.aggregate.tables import tabulate
+from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
+from kubectl_gpudebug.analysis.breakdown.estimate import Pace
+from kubectl_gpudebug.analysis.diagnosis import diagnose
+from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.readings import Mean, plausible
+from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.counters import HardwareCounters
+from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
+from kubectl_gpudebug.records.host import HostSample, Origin
+from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
+from kubectl_gpudebug.records.security import Baseline, Sightings
+from kubectl_gpudebug.records.stacks import StackSamples
+from kubectl_gpudebug.records.totals import Interval
+from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
+
+MAX_BLIND_SPOTS = 100
+_MAX_TEXT = 4096
+
+
+def summarize(records: Iterable[Record]) -> Summary:
+    fold = Fold()
+    for record in records:
+        fold.add(record)
+    return fold.summary()
+
+
+class Fold:
+    """The state of one target's trace. It may be summarised at any point, and then added to."""
+
+    def __init__(self) -> None:
+        self.target = Target()
+        self.start: TraceStart | None = None
+        self.end: TraceEnd | None = None
+        self.duration_ns = 0
+        self.blind_spots: dict[str, str] = {}
+        self.processes = Processes()
+        self.gpus = Gpus()
+        self.calls = Calls(self.processes)
+        self.timeline = Timeline()
+        self._pace, self._host, self._stacks = Pace(), Host(), Stacks()
+        self._history: PodHistory | None = None
+        self._counters: HardwareCounters | None = None
+        self._baseline: Baseline | None = None
+        self._sightings: Sightings | None = None
+        self._watched_ns = 0
+        self._dropped_events = 0
+        self._overhead_pct = Mean()
+
+    def add(self, record: Record) -> None:
+        match record:
+            case EventBatch():
+                self.calls.add(record)
+                self._pace.add(record)
+                self._stacks.add(record)
+            case Interval():
+                self._add_interval(record)
+            case GpuSample():
+                self.gpus.add(record)
+                self._pace.add(record)
+                self.timeline.add_gpu(record)
+            case Gpu() | Xid():
+                self.gpus.add(record)
+            case HostSample():
+                self._host.add(record)
+                self.timeline.add_host(record)
+            case Origin():
+                self._host.add(record)
+            case StackSamples():
+                self._stacks.add(record)
+            case PodHistory():
+                self._history = record
+            case HardwareCounters():
+                self._counters = screened(record)
+            case Baseline():
+                self._baseline = record
+            case Sightings():
+                self._sightings = record
+            case KernelName():
+                tally = self.processes.get(record.process).tally
+                self.processes.names.add(record)
+                tally.settle(record.handle)
+                self._pace.add(record)
+            case Process():
+                self.processes.get(record.id).details = record
+            case ProcessExit() if record.process in self.processes.listed:
+                self.processes.listed[record.process].exited = True
+            case BlindSpot() if not record.text:
+                self.blind_spots.pop(record.key, None)
+            case BlindSpot() if len(self.blind_spots) < MAX_BLIND_SPOTS or record.key in self.blind_spots:
+                self.blind_spots[record.key] = record.text[:_MAX_TEXT]
+            case Target():
+                self.target = record
+            case TraceStart() if self.start is None:
+                self.start = record
+                self._pace.add(record)
+                self._stacks.add(record)
+            case TraceEnd():
+                self.end = record
+
+    def summary(self) -> Summary:
+        return diagnose(self.evidence())
+
+    def evidence(self) -> Evidence:
+        return Evidence(self._figures(), self.timeline.spans, self._baseline, self._sightings)
+
+    def _figures(self) -> Summary:
+        listed = self.processes.listed
+        time, gpu_times, paces = self._pace.estimate({id: self.gpus.used_by(p.nvml_pid)[0] for id, p in listed.items()})
+        total = self.processes.total()
+        tables = tabulate(total, self._watched_ns, self.start)
+        start = self.start
+        blind_spots = list(dict.fromkeys(self.blind_spots.values()))
+        if self._history:
+            blind_spots += (note[:_MAX_TEXT] for note in self._history.notes[:MAX_BLIND_SPOTS])
+        if self.gpus.by_uuid and EARLIER_XIDS not in blind_spots:
+            blind_spots.append(EARLIER_XIDS)
+        if self.processes.any_unlisted:
+            blind_spots.append(f"Only {MAX_PROCESSES} processes are listed; the totals include the others.")
+        return Summary(
+            target=self.target,
+            started_unix_ns=start.unix_ns if start else None,
+            duration_s=self.duration_ns / 1e9,
+            calls=tables.calls,
+            kernels=tables.kernels,
+            copies=tables.copies,
+            errors=tables.errors,
+            time=time,
+            gpus=tuple(
+                replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit()))
+                for gpu in self.gpus.summary(self.processes.nvml_pids())
+            ),
+            processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
+            host=self._host.summary(),
+            history=self._history,
+            dcgm=self._counters,
+            sightings=self._sightings,
+            blind_spots=tuple(blind_spots),
+            tracer=TracerSummary(
+                overhead_pct=self._overhead_pct.value,
+                coverage_pct=0.0 if start and start.attach_method == "none" else total.coverage_pct,
+                dropped_events=self._dropped_events,
+                attach_method=start.attach_method if start else None,
+                return_probes=start.return_probes if start else None,
+                agent_version=start.agent_version if start else None,
+                kernel=start.kernel if start else None,
+                machine=start.machine if start else None,
+            ),
+            end=self.end,
+        )
+
+    def window(self, intervals: Iterable[Interval]) -> Window:
+        """The tables of these intervals alone, under the names that are known now."""
+        tallies: dict[int, ProcessTally] = {}
+        span_ns = watched_ns = 0
+        for interval in intervals:
+            span_ns += interval.length_ns
+            watched_ns += interval.watched_ns
+            for totals in interval.processes:
+                if totals.process not in tallies:
+                    tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
+                tallies[totals.process].add(totals, self.start.apis if self.start else ())
+        total = combine(tallies.values())
+        return Window(
+            duration_s=span_ns / 1e9,
+            coverage_pct=total.coverage_pct,
+            tables=tabulate(total, watched_ns, self.start),
+            by_process={process: self._tables(tally) for process, tally in tallies.items()},
+        )
+
+    def decode(self, batch: EventBatch) -> Iterator[Call]:
+        """Errors have their names once the interval that counts them has been added."""
+        return self.calls.decode(batch, self.start) if self.start else iter(())
+
+    def _add_interval(self, interval: Interval) -> None:
+        if self.start is None:
+            return
+        self.duration_ns += interval.length_ns
+        self._watched_ns += interval.watched_ns
+        self._dropped_events += max(0, interval.dropped_events)
+        self._overhead_pct.add(plausible(interval.overhead_pct), interval.length_ns)
+        self._pace.add(interval)
+        self.timeline.add_interval(interval, self.start.apis)
+        for totals in interval.processes:
+            traced = self.processes.get(totals.process)
+            traced.tally.add(totals, self.start.apis)
+            traced.activity = activity_after(traced.activity, totals, self.start.apis)
+            for error in totals.errors:
+                self.calls.learn(error, self.start)
+
+    def _tables(self, tally: ProcessTally) -> Tables:
+        return tabulate(combine([tally]), tally.present_ns, self.start)
+
+    def _process(self, process: int, traced: TracedProcess, pace: ProcessPace | None) -> ProcessSummary:
+        details = traced.details
+        tables = self._tables(traced.tally)
+        gpu_uuids, gpu_memory_used_bytes = self.gpus.used_by(traced.nvml_pid)
+        return ProcessSummary(
+            pod=self.target.pod,
+            id=process,
+            pid=details.pid if details else None,
+            command=details.command if details else None,
+            rank=details.rank if details else None,
+            exited=traced.exited,
+            libraries=details.libraries if details else (),
+            gpu_uuids=gpu_uuids,
+            gpu_memory_used_bytes=gpu_memory_used_bytes,
+            coverage_pct=traced.tally.coverage_pct,
+            calls=tables.calls,
+            kernels=tables.kernels,
+            copies=tables.copies,
+            errors=tables.errors,
+            activity=traced.activity,
+            pace=pace,
+            host=self._host.of_process(process),
+            python=self._stacks.of_process(process),
+        )

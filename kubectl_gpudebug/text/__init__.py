@@ -1,0 +1,1 @@
+"""What views and rules share: units, safe text and short kernel names."""
