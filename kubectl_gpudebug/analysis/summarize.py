@@ -4,28 +4,27 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.aggregate.activity import activity_after
 from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally
 from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, screened
-from kubectl_gpudebug.analysis.aggregate.host import Host
-from kubectl_gpudebug.analysis.aggregate.processes import MAX_PROCESSES, Processes, TracedProcess, combine
+from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
+from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess, combine
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call, Calls
-from kubectl_gpudebug.analysis.aggregate.stacks import Stacks
+from kubectl_gpudebug.analysis.aggregate.stacks import StackMatcher
 from kubectl_gpudebug.analysis.aggregate.tables import tabulate
 from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
-from kubectl_gpudebug.analysis.breakdown.estimate import Pace
+from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.readings import Mean, plausible
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
-from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.base import Fact, Record, latest
 from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample, Origin
 from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
-from kubectl_gpudebug.records.security import Baseline, Sightings
+from kubectl_gpudebug.records.security import Sightings
 from kubectl_gpudebug.records.stacks import StackSamples
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
@@ -54,53 +53,42 @@ class Fold:
         self.gpus = Gpus()
         self.calls = Calls(self.processes)
         self.timeline = Timeline()
-        self._pace, self._host, self._stacks = Pace(), Host(), Stacks()
-        self._history: PodHistory | None = None
-        self._counters: HardwareCounters | None = None
-        self._baseline: Baseline | None = None
-        self._sightings: Sightings | None = None
+        self._estimator = Estimator(self.processes)
+        self._host, self._stacks = ContainerLoad(), StackMatcher()
+        self._facts: dict[type[Fact], Fact] = {}
+        self._readings: Readings = {}  # at the end of the last interval
         self._watched_ns = 0
         self._dropped_events = 0
         self._overhead_pct = Mean()
 
     def add(self, record: Record) -> None:
         match record:
-            case EventBatch():
+            case EventBatch() if record.packed:
                 self.calls.add(record)
-                self._pace.add(record)
-                self._stacks.add(record)
+                self._estimator.add_calls(record)
+                self._stacks.add_calls(record, ((id, p.stacks) for id, p in self.processes.listed.items() if p.stacks))
             case Interval():
                 self._add_interval(record)
             case GpuSample():
                 self.gpus.add(record)
-                self._pace.add(record)
                 self.timeline.add_gpu(record)
             case Gpu() | Xid():
                 self.gpus.add(record)
             case HostSample():
-                self._host.add(record)
-                self.timeline.add_host(record)
+                self._add_host_sample(record)
             case Origin():
-                self._host.add(record)
-            case StackSamples():
-                self._stacks.add(record)
-            case PodHistory():
-                self._history = record
-            case HardwareCounters():
-                self._counters = screened(record)
-            case Baseline():
-                self._baseline = record
-            case Sightings():
-                self._sightings = record
+                self.processes.loads(record.process).set_origin(record)
+            case StackSamples() if record.threads:
+                self._stacks.add_sample(record, self.processes.stacks(record.process))
             case KernelName():
                 tally = self.processes.get(record.process).tally
                 self.processes.names.add(record)
                 tally.settle(record.handle)
-                self._pace.add(record)
+                self._estimator.add_name(record)
             case Process():
                 self.processes.get(record.id).details = record
-            case ProcessExit() if record.process in self.processes.listed:
-                self.processes.listed[record.process].exited = True
+            case ProcessExit():
+                self.processes.mark_exited(record.process)
             case BlindSpot() if not record.text:
                 self.blind_spots.pop(record.key, None)
             case BlindSpot() if len(self.blind_spots) < MAX_BLIND_SPOTS or record.key in self.blind_spots:
@@ -109,30 +97,34 @@ class Fold:
                 self.target = record
             case TraceStart() if self.start is None:
                 self.start = record
-                self._pace.add(record)
-                self._stacks.add(record)
+                self._stacks.apis = record.apis
             case TraceEnd():
                 self.end = record
+            case Fact():
+                self._facts[type(record)] = record
 
     def summary(self) -> Summary:
         return diagnose(self.evidence())
 
     def evidence(self) -> Evidence:
-        return Evidence(self._figures(), self.timeline.spans, self._baseline, self._sightings)
+        return Evidence(self._figures(), self.timeline.spans, tuple(self._facts.values()))
 
     def _figures(self) -> Summary:
         listed = self.processes.listed
-        time, gpu_times, paces = self._pace.estimate({id: self.gpus.used_by(p.nvml_pid)[0] for id, p in listed.items()})
+        time, gpu_times, paces = self._estimator.breakdown(self.gpus)
+        history, counters = latest(self._facts.values(), PodHistory), latest(self._facts.values(), HardwareCounters)
         total = self.processes.total()
         tables = tabulate(total, self._watched_ns, self.start)
         start = self.start
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
-        if self._history:
-            blind_spots += (note[:_MAX_TEXT] for note in self._history.notes[:MAX_BLIND_SPOTS])
+        if history:
+            blind_spots += (note[:_MAX_TEXT] for note in history.notes[:MAX_BLIND_SPOTS])
         if self.gpus.by_uuid and EARLIER_XIDS not in blind_spots:
             blind_spots.append(EARLIER_XIDS)
-        if self.processes.any_unlisted:
-            blind_spots.append(f"Only {MAX_PROCESSES} processes are listed; the totals include the others.")
+        if dropped := self.processes.dropped:
+            blind_spots.append(
+                f"To bound memory, {dropped:,} of the processes are not listed; the totals include them."
+            )
         return Summary(
             target=self.target,
             started_unix_ns=start.unix_ns if start else None,
@@ -148,9 +140,9 @@ class Fold:
             ),
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
-            history=self._history,
-            dcgm=self._counters,
-            sightings=self._sightings,
+            history=history,
+            dcgm=counters and screened(counters),
+            sightings=latest(self._facts.values(), Sightings),
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(
                 overhead_pct=self._overhead_pct.value,
@@ -195,14 +187,20 @@ class Fold:
         self._watched_ns += interval.watched_ns
         self._dropped_events += max(0, interval.dropped_events)
         self._overhead_pct.add(plausible(interval.overhead_pct), interval.length_ns)
-        self._pace.add(interval)
         self.timeline.add_interval(interval, self.start.apis)
+        before, self._readings = self._readings, self.gpus.readings()
         for totals in interval.processes:
-            traced = self.processes.get(totals.process)
-            traced.tally.add(totals, self.start.apis)
-            traced.activity = activity_after(traced.activity, totals, self.start.apis)
+            self.processes.add_totals(totals, self.start.apis, before, self._readings)
             for error in totals.errors:
                 self.calls.learn(error, self.start)
+        self._estimator.add_interval(interval, self.start.apis)
+
+    def _add_host_sample(self, sample: HostSample) -> None:
+        self.timeline.add_host(sample)
+        if sample.end_ns > sample.start_ns:
+            self._host.add(sample)
+            for load in sample.processes:
+                self.processes.loads(load.process).add(load, sample.end_ns - sample.start_ns)
 
     def _tables(self, tally: ProcessTally) -> Tables:
         return tabulate(combine([tally]), tally.present_ns, self.start)
@@ -228,6 +226,6 @@ class Fold:
             errors=tables.errors,
             activity=traced.activity,
             pace=pace,
-            host=self._host.of_process(process),
-            python=self._stacks.of_process(process),
+            host=traced.loads.summary() if traced.loads else None,
+            python=traced.stacks.sites() if traced.stacks else None,
         )

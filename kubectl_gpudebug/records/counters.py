@@ -1,6 +1,6 @@
 """DCGM's hardware counters for the target's GPUs. The client writes them, from one scrape of a dcgm-exporter."""
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part
 
 
 class GpuCounters(Part, frozen=True):
@@ -20,7 +20,7 @@ class GpuCounters(Part, frozen=True):
     last_xid: int | None = None  # 0 if there has been none. DCGM does not say when it was
 
 
-class HardwareCounters(Record, frozen=True):
+class HardwareCounters(Fact, frozen=True):
     """The exporter samples on a clock of its own, by default every 30 s, so these may predate the trace."""
 
     gpus: tuple[GpuCounters, ...] = ()

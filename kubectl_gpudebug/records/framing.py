@@ -1,57 +1,46 @@
 """Records as bytes: a four-byte little-endian length, then MessagePack."""
 
+import importlib
+import operator
+import pkgutil
 import struct
 from collections.abc import Iterator
+from functools import cache, reduce
+from typing import Any
 
 import msgspec
 
-from kubectl_gpudebug.records import control, counters, events, gpu, host, pod, security, stacks, totals, trace
-from kubectl_gpudebug.records.base import Record
-
-AnyRecord = (
-    control.Hello
-    | control.TraceRequest
-    | control.Heartbeat
-    | control.Stop
-    | control.Ack
-    | control.Refusal
-    | trace.Target
-    | trace.TraceStart
-    | trace.Process
-    | trace.ProcessExit
-    | trace.KernelName
-    | trace.BlindSpot
-    | trace.TraceEnd
-    | totals.Interval
-    | events.EventBatch
-    | gpu.Gpu
-    | gpu.GpuSample
-    | gpu.Xid
-    | host.HostSample
-    | host.Origin
-    | stacks.StackSamples
-    | pod.PodHistory
-    | counters.HardwareCounters
-    | security.Baseline
-    | security.Sightings
-)
+from kubectl_gpudebug import records
+from kubectl_gpudebug.records.base import Fact, Record
 
 MAX_FRAME_BYTES = 16 << 20
 
 _LENGTH = struct.Struct("<I")
-_KNOWN_TAGS = {kind.__struct_config__.tag for kind in AnyRecord.__args__}
 
 
 class _Tagged(msgspec.Struct):
     type: str
 
 
-_decode_record = msgspec.msgpack.Decoder(AnyRecord).decode
 _decode_tag = msgspec.msgpack.Decoder(_Tagged).decode
 
 
 class FrameError(ValueError):
     """The bytes are not a stream of records."""
+
+
+@cache
+def record_types() -> dict[object, type[Record]]:
+    """Every kind of record that this package defines, by its tag."""
+    names = (f"{records.__name__}.{module.name}" for module in pkgutil.iter_modules(records.__path__))
+    found = (value for name in names for value in vars(importlib.import_module(name)).values())
+    kinds = {value for value in found if isinstance(value, type(Record)) and issubclass(value, Record)} - {Record, Fact}
+    return {kind.__struct_config__.tag: kind for kind in kinds}
+
+
+@cache
+def _decoder() -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(reduce(operator.or_, record_types().values()))
 
 
 def encode(record: Record) -> bytes:
@@ -87,9 +76,9 @@ class FrameDecoder:
 def _decode(body: bytearray) -> Record | None:
     try:
         try:
-            record: Record = _decode_record(body)
+            record: Record = _decoder().decode(body)
         except msgspec.ValidationError:
-            if _decode_tag(body).type in _KNOWN_TAGS:
+            if _decode_tag(body).type in record_types():
                 raise
             return None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -1,9 +1,9 @@
 """What NVML says about the target's GPUs."""
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part, Record
 
 
-class Gpu(Record, frozen=True):
+class Gpu(Fact, frozen=True):
     """Sent before the GPU's first sample."""
 
     uuid: str
@@ -15,6 +15,9 @@ class Gpu(Record, frozen=True):
     max_sm_clock_mhz: int | None = None
     mig: bool = False
     minor: int | None = None  # the N of /dev/nvidiaN
+
+    def key(self) -> tuple[int | None, object]:
+        return None, self.uuid
 
 
 class GpuProcess(Part, frozen=True):

@@ -1,6 +1,6 @@
 """The host's side of the target: what its container and processes used, and where the processes came from."""
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part, Record
 
 
 class ThreadLoad(Part, frozen=True):
@@ -64,7 +64,7 @@ class Connection(Part, frozen=True):
     inbound: bool = False  # the peer connected to us, and `port` is the one that it connected to
 
 
-class Origin(Record, frozen=True):
+class Origin(Fact, frozen=True):
     """Where a process came from and whom it talks to. Sent again when that changes."""
 
     process: int
@@ -76,3 +76,8 @@ class Origin(Record, frozen=True):
     listening_ports: tuple[int, ...] | None = None
     transports: tuple[str, ...] = ()  # that NCCL can be using, by what is open: infiniband, efa, socket, shared-memory
     numerical_libraries: tuple[str, ...] = ()  # that it maps, such as cublas or torch
+
+    may_hold_secrets = True
+
+    def key(self) -> tuple[int | None, object]:
+        return self.process, None

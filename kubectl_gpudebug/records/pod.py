@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part
 
 LogErrorKind = Literal["out-of-memory", "cuda", "nccl", "xid", "shared-memory"]
 
@@ -32,7 +32,7 @@ class LogError(Part, frozen=True):
     previous: bool = False  # from before the last restart
 
 
-class PodHistory(Record, frozen=True):
+class PodHistory(Fact, frozen=True):
     phase: str | None = None
     restart_count: int | None = None
     state: Literal["running", "waiting", "terminated"] | None = None  # of the container
@@ -44,3 +44,5 @@ class PodHistory(Record, frozen=True):
     events: tuple[PodEvent, ...] = ()  # newest first
     log_errors: tuple[LogError, ...] = ()  # in order of first appearance
     notes: tuple[str, ...] = ()  # what could not be read
+
+    may_hold_secrets = True

@@ -6,10 +6,6 @@ from typing import TypeVar
 from msgspec.structs import asdict, replace
 
 from kubectl_gpudebug.records.base import Part, Record
-from kubectl_gpudebug.records.host import Origin
-from kubectl_gpudebug.records.pod import PodHistory
-from kubectl_gpudebug.records.security import Sightings
-from kubectl_gpudebug.records.trace import Process, TraceEnd
 
 _T = TypeVar("_T")
 
@@ -39,7 +35,7 @@ def hide_secrets(text: str) -> str:
 
 def redacted(record: Record) -> Record:
     """The agent masks command lines, but logs and other tools' events do not pass through it."""
-    return _masked(record) if isinstance(record, Process | Origin | PodHistory | Sightings | TraceEnd) else record
+    return _masked(record) if record.may_hold_secrets else record
 
 
 def _masked(value: _T) -> _T:

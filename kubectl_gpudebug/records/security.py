@@ -1,9 +1,9 @@
 """What the user brings to the security findings. The client writes these; a later one replaces an earlier one."""
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part
 
 
-class Baseline(Record, frozen=True):
+class Baseline(Fact, frozen=True):
     """What a workload is expected to do. What is None or absent is not checked."""
 
     kernels: tuple[str, ...] | None = None  # patterns, as analysis/security/approval.py reads them
@@ -29,8 +29,10 @@ class SeenFlow(Part, frozen=True):
     dropped: bool = False
 
 
-class Sightings(Record, frozen=True):
+class Sightings(Fact, frozen=True):
     """The target pod's process events and flows, as Tetragon and Hubble saw them. The latest come last."""
 
     programs: tuple[SeenProgram, ...] = ()
     flows: tuple[SeenFlow, ...] = ()
+
+    may_hold_secrets = True

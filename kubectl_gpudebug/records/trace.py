@@ -3,7 +3,7 @@
 from typing import Literal
 
 from kubectl_gpudebug.records.apis import Api
-from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.base import Fact, Record
 
 EndReason = Literal[
     "stopped",
@@ -17,7 +17,7 @@ EndReason = Literal[
 ]
 
 
-class Target(Record, frozen=True):
+class Target(Fact, frozen=True):
     """The first record of every stream, written by the client. A local process has `pid` and `node` alone."""
 
     namespace: str | None = None
@@ -44,7 +44,7 @@ class TraceStart(Record, frozen=True):
     apis: tuple[Api, ...]  # `api` in totals and events is an index into this
 
 
-class Process(Record, frozen=True):
+class Process(Fact, frozen=True):
     """A process that maps a CUDA library. Sent again when its details change."""
 
     id: int  # `process` in other records; unlike a PID it is not reused
@@ -55,13 +55,18 @@ class Process(Record, frozen=True):
     libraries: tuple[str, ...] = ()
     agent_pid: int | None = None  # as the agent and NVML see it, where that differs
 
+    may_hold_secrets = True
+
+    def key(self) -> tuple[int | None, object]:
+        return self.id, None
+
 
 class ProcessExit(Record, frozen=True):
     process: int
     at_ns: int
 
 
-class KernelName(Record, frozen=True):
+class KernelName(Fact, frozen=True):
     """Names a handle, usually just after its first launches were reported.
 
     A second, different name for a handle that was already `named` means that the driver reused it for a new kernel.
@@ -72,6 +77,9 @@ class KernelName(Record, frozen=True):
     name: str  # demangled and whole; when not `named`, the file name of the library that made the call
     named: bool
     source: str
+
+    def key(self) -> tuple[int | None, object]:
+        return self.process, self.handle
 
 
 class BlindSpot(Record, frozen=True):
@@ -88,3 +96,5 @@ class TraceEnd(Record, frozen=True):
     detail: str = ""
     at_ns: int | None = None
     detach_ns: int | None = None
+
+    may_hold_secrets = True

@@ -5,7 +5,7 @@ import pickle
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.aggregate.host import Host
+from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.host import HostSummary, ThreadState
 from kubectl_gpudebug.analysis.model.time_split import TimeSplit
@@ -28,7 +28,7 @@ STARVED = HostSummary(
 
 
 def host_of(*records):
-    host = Host()
+    host = ContainerLoad()
     for record in records:
         host.add(record)
     return host
@@ -64,7 +64,7 @@ def test_a_threads_usual_wait_channel_goes_with_its_usual_state():
 
 def test_ever_new_processes_threads_and_names_take_no_more_memory():
     def size_after(samples):
-        host = Host()
+        host = ContainerLoad()
         for n in range(samples):
             threads = (ThreadLoad(n, "x" * 999, "S"), ThreadLoad(0, "main", "S", f"channel{n}"))
             loads = (ProcessLoad(0, threads=threads), ProcessLoad(n + 1))

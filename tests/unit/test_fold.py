@@ -204,7 +204,7 @@ def test_only_the_last_calls_are_kept():
 
 
 def test_memory_stops_growing_and_totals_stay_exact_as_processes_and_kernels_churn(monkeypatch):
-    monkeypatch.setattr(processes, "MAX_PROCESSES", 4)
+    monkeypatch.setitem(processes.MAX_PROCESSES, "callers", 4)
     monkeypatch.setattr(call_totals, "MAX_KERNELS", 20)
     monkeypatch.setattr(kernel_handles, "MAX_HANDLES", 50)
     monkeypatch.setattr(kernel_handles, "MAX_NAME_CHARACTERS", 20_000)

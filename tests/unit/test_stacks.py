@@ -1,7 +1,8 @@
 import pytest
 
-from kubectl_gpudebug.analysis.aggregate.stacks import Stacks, own_frame
+from kubectl_gpudebug.analysis.aggregate.stacks import own_frame
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.records.stacks import StackSamples, ThreadStack
 from tests.unit.python_stacks import LIB, SITE, STACKS, stack
@@ -22,10 +23,7 @@ def call(at_ms, *what, **fields):
 
 
 def sites(*records):
-    stacks = Stacks()
-    for record in (start(), *records):
-        stacks.add(record)
-    return stacks.of_process(1)
+    return next(each.python for each in summarize((start(), *records)).processes if each.id == 1)
 
 
 def places(found):

@@ -24,7 +24,7 @@ class GpuReadings:
         self.history: deque[GpuSample] = deque(maxlen=HISTORY_SAMPLES)
         # The last reading for each process that NVML has listed. None until it lists processes at all.
         self.memory_by_pid: dict[int, int | None] | None = None
-        self._utilization, self._power, self._pcie_tx, self._pcie_rx = Mean(), Mean(), Mean(), Mean()
+        self.utilization, self._power, self._pcie_tx, self._pcie_rx = Mean(), Mean(), Mean(), Mean()
         self._memory_peak_bytes: int | None = None
         self._throttle_reasons: list[str] | None = None
         self._xids: Counter[int] = Counter()
@@ -48,7 +48,7 @@ class GpuReadings:
             index=gpu.index,
             driver_version=gpu.driver_version,
             mig=gpu.mig,
-            utilization_pct=self._utilization.value,
+            utilization_pct=self.utilization.value,
             memory_used_bytes=last.memory_used_bytes,
             memory_peak_bytes=self._memory_peak_bytes,
             memory_total_bytes=gpu.memory_total_bytes,
@@ -76,7 +76,7 @@ class GpuReadings:
         )
         self.history.append(replace(sample, processes=None))
         self._tenants.add(sample)
-        self._utilization.add(sample.utilization_pct)
+        self.utilization.add(sample.utilization_pct)
         self._power.add(sample.power_w)
         self._pcie_tx.add(plausible(sample.pcie_tx_bytes_per_s))
         self._pcie_rx.add(plausible(sample.pcie_rx_bytes_per_s))
@@ -100,6 +100,11 @@ class Gpus:
                 return
             self.by_uuid[record.uuid] = GpuReadings(record.uuid)
         self.by_uuid[record.uuid].add(record)
+
+    def readings(self) -> dict[str, tuple[float, int]]:
+        """For each GPU, the sum and the number of its utilisation readings so far."""
+        means = {uuid: gpu.utilization for uuid, gpu in self.by_uuid.items()}
+        return {uuid: (mean.total, int(mean.weight)) for uuid, mean in means.items() if mean.weight}
 
     def summary(self, own_pids: Set[int] = frozenset()) -> tuple[GpuSummary, ...]:
         return tuple(gpu.summary(own_pids) for gpu in self.by_uuid.values())

@@ -1,7 +1,6 @@
 """Host samples and origins, added up in bounded memory."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -12,9 +11,7 @@ from kubectl_gpudebug.analysis.model.readings import plausible
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ThreadLoad
 
 _Key = TypeVar("_Key")
-_Row = TypeVar("_Row")
 
-_MAX_PROCESSES = 256
 _MAX_THREADS = 32
 _MAX_NAMES = 32
 _MAX_LISTED = 32
@@ -78,21 +75,28 @@ class _Thread:
         )
 
 
-class _Process:
+class ProcessLoads:
     def __init__(self) -> None:
-        self.origin: Origin | None = None
+        self._origin: Origin | None = None
         self._rates = _Rates()
         self._duration_ns = 0
         self._thread_count: int | None = None
         self._workers: int | None = None
         self._threads: dict[int, _Thread] = {}
 
+    def set_origin(self, origin: Origin) -> None:
+        self._origin = _bounded(origin)
+
     def add(self, load: ProcessLoad, duration_ns: int) -> None:
         self._duration_ns += duration_ns
         self._thread_count, self._workers = load.thread_count, load.workers
         self._rates.add(duration_ns, cpu=load.cpu_ns, workers=load.workers_cpu_ns)
         for thread in load.threads[:_MAX_THREADS]:
-            _touch(self._threads, thread.tid, _Thread, _MAX_THREADS).add(thread)
+            # The thread that was listed longest ago makes room.
+            self._threads[thread.tid] = self._threads.pop(thread.tid, _Thread())
+            self._threads[thread.tid].add(thread)
+            if len(self._threads) > _MAX_THREADS:
+                del self._threads[next(iter(self._threads))]
 
     def summary(self) -> ProcessHost:
         usual = sorted(self._threads.items(), key=lambda each: (-each[1].seen.total(), -each[1].cpu_ns, each[0]))
@@ -103,23 +107,16 @@ class _Process:
             threads=tuple(sorted(threads, key=lambda thread: -thread.cpu_pct)),
             workers=self._workers,
             workers_cpu_cores=self._rates.cores("workers"),
-            origin=self.origin,
+            origin=self._origin,
         )
 
 
-class Host:
+class ContainerLoad:
     def __init__(self) -> None:
         self._last: HostSample | None = None
         self._duration_ns = 0
         self._rates = _Rates()
         self._programs_ns: Counter[str] = Counter()
-        self._processes: dict[int, _Process] = {}
-
-    def add(self, record: HostSample | Origin) -> None:
-        if isinstance(record, Origin):
-            self._process(record.process).origin = _bounded(record)
-        elif record.end_ns > record.start_ns:
-            self._add_sample(record, record.end_ns - record.start_ns)
 
     def summary(self) -> HostSummary | None:
         if (last := self._last) is None:
@@ -146,10 +143,8 @@ class Host:
             busy_programs=tuple((name, round(cores, 2)) for name, cores in programs if cores >= _BUSY_CORES),
         )
 
-    def of_process(self, process: int) -> ProcessHost | None:
-        return self._processes[process].summary() if process in self._processes else None
-
-    def _add_sample(self, sample: HostSample, duration_ns: int) -> None:
+    def add(self, sample: HostSample) -> None:
+        duration_ns = sample.end_ns - sample.start_ns
         self._last = sample
         self._duration_ns += duration_ns
         self._rates.add(
@@ -168,19 +163,6 @@ class Host:
         for program in sample.programs[:_MAX_NAMES]:
             self._programs_ns[program.name[:_MAX_TEXT]] += max(0, program.cpu_ns)
         _trim(self._programs_ns)
-        for load in sample.processes:
-            self._process(load.process).add(load, duration_ns)
-
-    def _process(self, process: int) -> _Process:
-        return _touch(self._processes, process, _Process, _MAX_PROCESSES)
-
-
-def _touch(table: dict[int, _Row], key: int, new: Callable[[], _Row], most: int) -> _Row:
-    """The row that was touched longest ago makes room."""
-    table[key] = table.pop(key) if key in table else new()
-    if len(table) > most:
-        del table[next(iter(table))]
-    return table[key]
 
 
 def _percent(part: int, whole: int) -> float | None:

@@ -2,16 +2,17 @@
 
 import re
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.call_state import CallState, call_state_at, last_return_ns
 from kubectl_gpudebug.analysis.model.stacks import Site, Sites, Stack
 from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.events import EventBatch
 from kubectl_gpudebug.records.stacks import MAX_FRAMES, MAX_TEXT, MAX_THREADS, Frame, StackSamples, ThreadStack
-from kubectl_gpudebug.records.trace import TraceStart
 
-_MAX_PROCESSES, _MAX_PLACES, _MAX_PENDING, _SITES_SHOWN = 64, 64, 128, 5
+_MAX_PLACES, _MAX_PENDING, _SITES_SHOWN = 64, 128, 5
 _LATELY_NS, _LEAST_LATELY, _MOST_LATELY = 3_000_000_000, 3, 32
 # A sample can arrive after the calls round it, so the newest batches are kept.
 _KEPT_BATCHES, _KEPT_BYTES = 64, 16 << 20
@@ -53,7 +54,7 @@ class _Places:
         )
 
 
-class _Sampled:
+class ProcessStacks:
     def __init__(self) -> None:
         self.pending: deque[StackSamples] = deque(maxlen=_MAX_PENDING)
         self._samples = 0
@@ -96,43 +97,33 @@ class _Sampled:
         )
 
 
-class Stacks:
+class StackMatcher:
+    """Sets each sample beside the calls round it, whichever of the two comes first."""
+
     def __init__(self) -> None:
-        self._apis: Sequence[Api] = ()
-        self._processes: dict[int, _Sampled] = {}
+        self.apis: Sequence[Api] = ()
         self._batches: deque[tuple[int, EventBatch]] = deque(maxlen=_KEPT_BATCHES)
 
-    def add(self, record: TraceStart | EventBatch | StackSamples) -> None:
-        match record:
-            case TraceStart():
-                self._apis = record.apis
-            case EventBatch() if record.packed:
-                self._batches.append((last_return_ns(record), record))
-                while len(self._batches) > 1 and sum(len(each.packed) for _, each in self._batches) > _KEPT_BYTES:
-                    self._batches.popleft()
-                for process, sampled in self._processes.items():
-                    self._settle(process, sampled, record)
-            case StackSamples() if record.threads:
-                self._add_sample(StackSamples(record.process, record.at_ns, record.threads[:MAX_THREADS]))
+    def add_calls(self, batch: EventBatch, sampled: Iterable[tuple[int, ProcessStacks]]) -> None:
+        self._batches.append((last_return_ns(batch), batch))
+        while len(self._batches) > 1 and sum(len(each.packed) for _, each in self._batches) > _KEPT_BYTES:
+            self._batches.popleft()
+        for process, stacks in sampled:
+            self._settle(process, stacks, batch)
 
-    def of_process(self, process: int) -> Sites | None:
-        return self._processes[process].sites() if process in self._processes else None
-
-    def _add_sample(self, sample: StackSamples) -> None:
-        if sample.process not in self._processes and len(self._processes) >= _MAX_PROCESSES:
-            return
-        sampled = self._processes.get(sample.process) or self._processes.setdefault(sample.process, _Sampled())
-        sampled.add(sample)
+    def add_sample(self, sample: StackSamples, stacks: ProcessStacks) -> None:
+        sample = replace(sample, threads=sample.threads[:MAX_THREADS])
+        stacks.add(sample)
         earliest_ns = min(thread.at_ns or sample.at_ns for thread in sample.threads)
         for last_ns, batch in self._batches:
             if last_ns > earliest_ns:
-                self._settle(sample.process, sampled, batch)
+                self._settle(sample.process, stacks, batch)
 
-    def _settle(self, process: int, sampled: _Sampled, batch: EventBatch) -> None:
+    def _settle(self, process: int, sampled: ProcessStacks, batch: EventBatch) -> None:
         while sampled.pending:
             sample = sampled.pending[0]
             if (at_ns := sampled.thread(sample).at_ns) is not None:
-                if not (state := call_state_at(at_ns, process, batch, self._apis)):
+                if not (state := call_state_at(at_ns, process, batch, self.apis)):
                     return
                 sampled.count(sample, state)
             sampled.pending.popleft()

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.aggregate.call_time import CallTime, Shares
 from kubectl_gpudebug.analysis.breakdown.call_sample import Run
-from kubectl_gpudebug.analysis.breakdown.host_time import HostTime, Shares
 from kubectl_gpudebug.analysis.breakdown.kernel_lengths import Families
 from kubectl_gpudebug.analysis.breakdown.queue_model import Fit, fit_queue, fit_totals, surely_idle
 from kubectl_gpudebug.analysis.breakdown.steps import calls_per_step
@@ -71,7 +71,7 @@ class Model:
         return self._fitted[1]
 
 
-def pace_of(host: HostTime, model: Model | None, busy_pct: float | None, busy_then_pct: float | None) -> ProcessPace:
+def pace_of(host: CallTime, model: Model | None, busy_pct: float | None, busy_then_pct: float | None) -> ProcessPace:
     """`busy_then_pct` is the GPU's utilisation up to the moment of `model`."""
     model = model if model and model.stretches else None
     shares = model.with_cut_gaps(host.shares()) if model else host.shares()
@@ -119,7 +119,7 @@ def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, fl
     return between, copying, starved
 
 
-def _with_stalls(pace: ProcessPace, fit: Fit, host: HostTime, shares: Shares) -> ProcessPace:
+def _with_stalls(pace: ProcessPace, fit: Fit, host: CallTime, shares: Shares) -> ProcessPace:
     gap_share = shares.gaps + shares.silent
     if fit.stalls_per_gap_s is not None:
         per_s = round(fit.stalls_per_gap_s * gap_share, 2)

@@ -3,13 +3,9 @@
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.summarize import Fold
-from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.gpu import Gpu
-from kubectl_gpudebug.records.host import Origin
-from kubectl_gpudebug.records.pod import PodHistory
-from kubectl_gpudebug.records.security import Baseline, Sightings
+from kubectl_gpudebug.records.base import Fact, Record
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import KernelName, Process, ProcessExit, Target
+from kubectl_gpudebug.records.trace import Process, ProcessExit
 
 SHORTEST_NS = 20_000_000_000
 LONGEST_NS = 60_000_000_000
@@ -55,24 +51,10 @@ class RecentFold:
         self._context = {key: kept for key, kept in self._context.items() if key[0] in live}
 
     def _remember(self, record: Record) -> None:
-        process: int | None = None
-        about: object = None
-        match record:
-            case Target() | PodHistory() | Baseline() | Sightings():
-                pass
-            case Gpu():
-                about = record.uuid
-            case Process():
-                process = record.id
-            case Origin():
-                process = record.process
-            case KernelName():
-                process, about = record.process, record.handle
-            case ProcessExit():
-                self._context = {key: kept for key, kept in self._context.items() if key[0] != record.process}
-                return
-            case _:
-                return
-        key = (process, type(record), about)
-        if len(self._context) < _MAX_CONTEXT or key in self._context:
-            self._context[key] = record
+        if isinstance(record, ProcessExit):
+            self._context = {key: kept for key, kept in self._context.items() if key[0] != record.process}
+        elif isinstance(record, Fact):
+            process, about = record.key()
+            key = (process, type(record), about)
+            if len(self._context) < _MAX_CONTEXT or key in self._context:
+                self._context[key] = record

@@ -1,5 +1,7 @@
 """Where the time went: for a GPU, a process and a thread."""
 
+from typing import NamedTuple
+
 import msgspec
 
 
@@ -35,3 +37,10 @@ class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
     least_stall_pct: float | None = None  # with no `time`: the gaps that began with nothing queued
     from_events: bool = False  # else from totals alone, which is coarser
     traced_s: float = 0.0
+    gpu_uuid: str | None = None  # of the GPU that it feeds, where that is sure
+
+
+class Breakdown(NamedTuple):
+    time: TimeSplit  # of the least busy GPU that is in use
+    by_gpu: dict[str, TimeSplit]
+    by_process: dict[int, ProcessPace]

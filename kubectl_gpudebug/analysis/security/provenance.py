@@ -31,7 +31,8 @@ def provenance(process: ProcessSummary, evidence: Evidence) -> tuple[str, ...]:
     ]
     if evidence.summary.target.pod:
         facts.append(f"service account {clipped(evidence.summary.target.service_account or NA)}")
-    return "; ".join(facts), *sighted(evidence.sightings, own_sighting(process, evidence.sightings))
+    sightings = evidence.latest(Sightings)
+    return "; ".join(facts), *sighted(sightings, own_sighting(process, sightings))
 
 
 def connections(process: ProcessSummary) -> str:

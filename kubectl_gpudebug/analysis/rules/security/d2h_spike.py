@@ -9,6 +9,7 @@ from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.security.downloads import Outflow, Spike, find_spike
 from kubectl_gpudebug.analysis.security.provenance import connections, sighted
+from kubectl_gpudebug.records.security import Baseline, Sightings
 from kubectl_gpudebug.text import units
 
 LEAST_SHARE = 0.25  # of the spike, which leaves room for compression and for a slow link
@@ -19,7 +20,7 @@ LEAST_UNEXPLAINED_S = 2.0
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     summary = evidence.summary
-    spike = find_spike(evidence.timeline, dict(evidence.baseline.bytes_per_s) if evidence.baseline else {})
+    spike = find_spike(evidence.timeline, dict((evidence.latest(Baseline) or Baseline()).bytes_per_s))
     if not spike:
         return
     node_network = bool(summary.host and summary.host.host_network)
@@ -41,7 +42,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         id=RULE.id,
         severity=severity,
         title=f"{at_least}{units.size(spike.size_bytes)} was copied off the GPU{outcome}",
-        evidence=(rates, outflows, *sighted(evidence.sightings)),
+        evidence=(rates, outflows, *sighted(evidence.latest(Sightings))),
         fix=fix,
     )
 

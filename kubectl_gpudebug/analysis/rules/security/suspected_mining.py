@@ -17,7 +17,7 @@ from kubectl_gpudebug.analysis.security.mining_pools import (
     pool_flow,
 )
 from kubectl_gpudebug.analysis.security.provenance import kernel_labels, provenance
-from kubectl_gpudebug.records.security import Baseline
+from kubectl_gpudebug.records.security import Baseline, Sightings
 from kubectl_gpudebug.text import units
 
 MOST_FINDINGS = 8
@@ -36,9 +36,9 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     named = [kernel for kernel in process.kernels or () if kernel.named and names_mining(kernel.name)]
     loop = search_loop(process, evidence.summary)
-    command = miner_command(process, evidence.sightings)
+    command = miner_command(process, evidence.latest(Sightings))
     connection = pool_connection(process)
-    behaves = loop and (named or command or _unexplained(loop, process, evidence.baseline))
+    behaves = loop and (named or command or _unexplained(loop, process, evidence.latest(Baseline)))
     if not (named or command or behaves or (connection and (loop or computes_on_nothing(process)))):
         return None
 
@@ -50,7 +50,7 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     # A command line and a connection may name the same pool, so together they are one sign.
     if command:
         signs["command line"] = command
-    elif pool := connection or pool_flow(evidence.sightings.flows if evidence.sightings else ()):
+    elif pool := connection or pool_flow((evidence.latest(Sightings) or Sightings()).flows):
         signs["network peer"] = pool
     certain = len(signs) >= 2
     claim = "is very likely mining" if certain else "may be mining"

@@ -16,10 +16,10 @@ from kubectl_gpudebug.text.units import clipped
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    if evidence.baseline:
-        yield from _strangers(evidence, evidence.baseline)
-        yield from _faster_copies(evidence.summary, dict(evidence.baseline.bytes_per_s))
-        yield from _unchecked(evidence.summary, evidence.baseline)
+    if baseline := evidence.latest(Baseline):
+        yield from _strangers(evidence, baseline)
+        yield from _faster_copies(evidence.summary, dict(baseline.bytes_per_s))
+        yield from _unchecked(evidence.summary, baseline)
 
 
 def _strangers(evidence: Evidence, baseline: Baseline) -> Iterator[Finding]:
