@@ -2,25 +2,26 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache
 
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
-from kubectl_gpudebug.analysis.causes.dcgm_counters import with_counters
+from kubectl_gpudebug.analysis.causes.dcgm_counters import counter_evidence
 from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
 from kubectl_gpudebug.analysis.model.rule import Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
+from kubectl_gpudebug.analysis.rules.risks import under_loaded
 from kubectl_gpudebug.text import units
 
 LEAST_BUSY_PCT = 50.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
-_ABOUT_A_SUSPECT = ("suspected-mining", "unapproved-kernel", "d2h-spike")
 _FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from outside it, add --via node."
 
 
@@ -36,22 +37,44 @@ def diagnose(evidence: Evidence) -> Summary:
 
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:
-    found = (finding for rule in all_rules().values() if wanted(rule) for finding in rule.check(evidence))
-    if evidence.summary.target.via == "pod":
-        found = (_told_of_the_node(finding) for finding in found)
-    return list(with_counters(found, evidence.summary.dcgm))
+    chosen = filter(wanted, all_rules().values())
+    return [_completed(finding, rule, evidence.summary) for rule in chosen for finding in rule.check(evidence)]
 
 
-def _told_of_the_node(finding: Finding) -> Finding:
-    if finding.id not in _ABOUT_A_SUSPECT or finding.severity == "info":
-        return finding
-    return replace(finding, fix=f"{finding.fix} {_FROM_THE_NODE}")
+def _completed(finding: Finding, rule: Rule, summary: Summary) -> Finding:
+    """With what no rule need repeat: the pod, DCGM's counters, and the way to watch a suspect unseen."""
+    seen_by_suspect = rule.security and finding.severity != "info" and summary.target.via == "pod"
+    return replace(
+        finding,
+        subject=replace(finding.subject, pod=summary.target.pod),
+        affected=tuple(replace(each, pod=summary.target.pod) for each in finding.affected),
+        evidence=(*finding.evidence, *counter_evidence(rule.counters, summary.dcgm)),
+        fix=f"{finding.fix} {_FROM_THE_NODE}" if seen_by_suspect else finding.fix,
+    )
+
+
+def hides(cause: Finding, symptom: Finding) -> bool:
+    rule = all_rules()[cause.id]
+    return symptom.id in rule.supersedes and (cause.severity != "info" or rule.excuses) and cause.covers(symptom)
+
+
+def _once_for_all_ranks(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """A job's ranks run the same code, so a loss that they share is told once, with the worst one's figures."""
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for place, finding in enumerate(findings):
+        shared = finding.subject.rank is not None and all_rules()[finding.id].loss
+        alike[(finding.id, finding.cause, finding.severity) if shared else place].append(finding)
+    for worst, *others in alike.values():
+        if others:
+            subjects = sorted((each.subject for each in others), key=lambda subject: subject.rank or 0)
+            also = f"Also in {units.listed([subject.label for subject in subjects])}"
+            worst = replace(worst, evidence=(*worst.evidence, also), affected=(*worst.affected, *subjects))
+        yield worst
 
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
-    causes = (finding for finding in found if finding.severity != "info" or all_rules()[finding.id].excuses)
-    symptoms = {symptom for finding in causes for symptom in all_rules()[finding.id].supersedes}
-    findings = tuple(sorted((finding for finding in found if finding.id not in symptoms), key=importance))
+    shown = (finding for finding in found if not any(hides(cause, finding) for cause in found))
+    findings = tuple(_once_for_all_ranks(sorted(shown, key=importance)))
     if any(finding.severity != "info" for finding in findings):
         return replace(summary, verdict="problem", findings=findings)
     doubt = _doubt(summary, {finding.id for finding in findings})
@@ -84,7 +107,7 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
         return "The trace was cut short, so what happened next is unknown"
     if reason := shortfall(summary):
         return reason
-    if "under-loaded" in found:
+    if under_loaded.RULE.id in found:
         return None
     if not summary.calls:
         return "No CUDA call was seen. Trace for longer, or again when the job is working"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from kubectl_gpudebug.analysis.catalog.xids import HARDWARE_XIDS
+from kubectl_gpudebug.analysis.rules.security import suspected_mining
 from kubectl_gpudebug.monitor import metrics
 from kubectl_gpudebug.monitor.manifest.objects import API_VERSIONS
 from kubectl_gpudebug.monitor.manifest.settings import NAME, Manifest
@@ -40,13 +41,13 @@ def _security_rules(monitor_namespace: str) -> list[Manifest]:
     return [
         _rule(
             "GpuSuspectedMining",
-            _finding('finding="suspected-mining"', _HELD),
+            _finding(f'finding="{suspected_mining.RULE.id}"', _HELD),
             f"{_POD} may be mining cryptocurrency",
             f"Its kernels, its connections or its pattern of calls resemble a miner's. {unseen}",
         ),
         _rule(
             "GpuSecurityFinding",
-            _finding('category="security", finding!="suspected-mining"', _HELD),
+            _finding(f'category="security", finding!="{suspected_mining.RULE.id}"', _HELD),
             f"{_POD} has the security finding {_FINDING}",
             f"It uses its GPU in a way that may be an attack. {unseen}",
         ),

@@ -11,7 +11,7 @@ PORT = 9410
 RECENT_S = 10  # what "recent" means in the gauges
 # From 4 µs to 4 s, at edges that the probes' own buckets have too.
 LATENCY_BUCKETS_S = tuple(2**power / 1e9 for power in range(12, 33, 2))
-SECURITY_FINDINGS = frozenset({"suspected-mining", "unapproved-kernel", "d2h-spike"})
+
 
 CONTAINER = ("namespace", "pod", "container")
 GPU = (*CONTAINER, "uuid")

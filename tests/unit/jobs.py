@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
 from kubectl_gpudebug.analysis.job.verdict import judge_job
-from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding, Subject
 from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.stacks import Site, Sites
 from kubectl_gpudebug.analysis.summarize import summarize
@@ -52,6 +52,7 @@ def stuck(number, at="load_batch", **fields):
 
 def pod(number, *ranks, findings=(), **host):
     name = f"worker-{number}"
+    first = Subject(pod=name, pid=40, rank=ranks[0][0].rank)
     return replace(
         _BASE,
         target=Target(namespace="ml", pod=name, node=f"node-{number}"),
@@ -59,7 +60,9 @@ def pod(number, *ranks, findings=(), **host):
         gpus=tuple({gpu.uuid: gpu for _, gpu in ranks}.values()),
         calls=ranks[0][0].calls,
         host=HostSummary(**host),
-        findings=tuple(Finding(id=id, severity="warning", title=id, evidence=(), fix="") for id in findings),
+        findings=tuple(
+            Finding(id=id, severity="warning", title=id, evidence=(), fix="", subject=first) for id in findings
+        ),
         verdict="problem" if findings else "healthy",
     )
 

@@ -21,7 +21,7 @@ STACKS = {
     for name, meaning, *places in [
         ("own code", "other", _MAIN),
         ("queue", "lock", *_QUEUE, _MAIN),
-        ("loader", "input", _SELECT, f"{SITE}/torch/utils/data/dataloader.py:_try_get_data", _MAIN),
+        ("loader", "loader", _SELECT, f"{SITE}/torch/utils/data/dataloader.py:_try_get_data", _MAIN),
         ("barrier", "collective", f"{SITE}/torch/distributed/distributed_c10d.py:barrier", _MAIN),
         ("sync", "sync", f"{SITE}/torch/cuda/__init__.py:synchronize", _MAIN),
         ("save", "checkpoint", f"{SITE}/torch/serialization.py:_save", _MAIN),

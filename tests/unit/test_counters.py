@@ -1,8 +1,8 @@
 import threading
 
-from kubectl_gpudebug.analysis.causes.dcgm_counters import with_counters
+from kubectl_gpudebug.analysis.causes.dcgm_counters import counter_evidence
+from kubectl_gpudebug.analysis.diagnosis import all_rules
 from kubectl_gpudebug.analysis.fleet.snapshot import Counters, Figure, Gpu
-from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.commands.hardware_counters import WithCounters
 from kubectl_gpudebug.records.counters import GpuCounters, HardwareCounters
@@ -14,8 +14,7 @@ SICK = GpuCounters("GPU-0", 3, sm_active_pct=12, pcie_rx_bytes_per_s=2 << 30, la
 
 
 def evidence(finding_id, *gpus):
-    finding = Finding(id=finding_id, severity="warning", title="", evidence=(), fix="")
-    return " | ".join(next(with_counters([finding], HardwareCounters(gpus))).evidence)
+    return " | ".join(counter_evidence(all_rules()[finding_id].counters, HardwareCounters(gpus)))
 
 
 def test_a_finding_cites_only_the_counters_that_bear_on_it():

@@ -5,12 +5,12 @@ import pickle
 import pytest
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
+from kubectl_gpudebug.analysis.aggregate.processes import MAX_PROCESSES
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.host import HostSummary, ThreadState
 from kubectl_gpudebug.analysis.model.time_split import TimeSplit
 from kubectl_gpudebug.analysis.rules.slowdowns.cpu_throttled import RULE
-from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.analysis.summarize import Fold, summarize
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ProgramLoad, ThreadLoad
 from kubectl_gpudebug.records.trace import Target
 from tests.unit.traces import HALF, training
@@ -28,17 +28,14 @@ STARVED = HostSummary(
 
 
 def host_of(*records):
-    host = ContainerLoad()
-    for record in records:
-        host.add(record)
-    return host
+    return summarize(records)
 
 
 def test_rates_are_over_the_time_in_which_they_were_known():
     summary = host_of(
         HostSample(0, HALF, cpu_ns=HALF, periods=5, throttled_periods=5, programs=(ProgramLoad("cc1plus", 2, HALF),)),
         HostSample(HALF, 2 * HALF, 2.0, cpu_ns=2 * HALF, periods=5, throttled_periods=1, disk_read_bytes=100),
-    ).summary()
+    ).host
     assert summary == HostSummary(
         cpu_limit_cores=2,
         cpu_used_cores=1.5,
@@ -50,21 +47,23 @@ def test_rates_are_over_the_time_in_which_they_were_known():
 
 def test_nothing_is_known_before_a_sample_with_a_length():
     host = host_of(HostSample(HALF, HALF, cpu_ns=1), HostSample(HALF, 0, cpu_ns=1))
-    assert (host.summary(), host.of_process(1)) == (None, None)
+    assert (host.host, host.processes) == (None, ())
 
 
 def test_a_threads_usual_wait_channel_goes_with_its_usual_state():
     seen = [("R", None)] * 3 + [("D", "nfs_wait")] * 2 + [("D", "folio_wait_bit"), ("D", "io_schedule"), ("S", "futex")]
     loads = (ProcessLoad(1, threads=(ThreadLoad(7, "python", *each, cpu_ns=HALF // 4),)) for each in seen)
-    (thread,) = host_of(*(HostSample(0, HALF, processes=(load,)) for load in loads)).of_process(1).threads
+    (thread,) = host_of(*(HostSample(0, HALF, processes=(load,)) for load in loads)).processes[0].host.threads
     assert thread == ThreadState(
         tid=7, name="python", cpu_pct=25, run_queue_pct=None, usual_state="disk", usual_wait_channel="nfs_wait"
     )
 
 
-def test_ever_new_processes_threads_and_names_take_no_more_memory():
+def test_ever_new_processes_threads_and_names_take_no_more_memory(monkeypatch):
+    monkeypatch.setitem(MAX_PROCESSES, "silent", 256)
+
     def size_after(samples):
-        host = ContainerLoad()
+        host = Fold()
         for n in range(samples):
             threads = (ThreadLoad(n, "x" * 999, "S"), ThreadLoad(0, "main", "S", f"channel{n}"))
             loads = (ProcessLoad(0, threads=threads), ProcessLoad(n + 1))

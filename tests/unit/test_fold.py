@@ -233,7 +233,7 @@ def test_memory_stops_growing_and_totals_stay_exact_as_processes_and_kernels_chu
     assert later < settled * 1.2
     assert summary.calls[0].count == sum(kernel.count for kernel in summary.kernels) == 3 * 1600
     assert len(summary.processes) == 4
-    assert "totals include the others" in summary.blind_spots[-1]
+    assert "1,597 of the processes are not listed" in summary.blind_spots[-1]
 
 
 def test_a_call_with_an_api_that_was_never_declared_still_counts():

@@ -1,10 +1,10 @@
 """How long a kernel runs, compared with the others. That is not seen, so it is guessed from its threads and name."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
+from kubectl_gpudebug.analysis.catalog.kernel_classes import class_of, is_nccl
 from kubectl_gpudebug.records.trace import KernelName
 
 Family = Literal["matrix", "collective"]
@@ -20,15 +20,12 @@ _USUAL_THREADS = 1000 * 256
 _LEAST_MATRIX_FACTOR, _MOST_MATRIX_FACTOR = 10, 1000
 _MATRIX_ODDS = 1.5  # their time against that of the other kernels, in a usual network
 _COLLECTIVE_WORK = 50.0  # a few blocks, however much they send
-_MATRIX = re.compile(r"(?i)gemm|conv(?!ert)|[sh]\d*cudnn|cutlass|xmma|nvjet|[dw]grad|fprop|flash|fmha|attention")
-_SEARCHED_CHARACTERS = 300
 
 
 def family_of(kernel: KernelName) -> Family | None:
-    name = kernel.name[:_SEARCHED_CHARACTERS]
-    if "nccl" in name:
+    if is_nccl(kernel.name):
         return "collective"
-    return "matrix" if kernel.named and _MATRIX.search(name) else None
+    return "matrix" if kernel.named and class_of(kernel.name) in ("matrix", "attention") else None
 
 
 def kernel_works(launches: Counter[Kernel], process: int, families: Families) -> dict[Kernel, float]:

@@ -1,6 +1,6 @@
 """What a GPU's idle time is lost to, from the calls of the process that feeds it. The rules on pace share this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.catalog.link_speeds import PAGEABLE_BYTES_PER_NS,
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.model.queries import operation_rate
+from kubectl_gpudebug.analysis.model.queries import operation_rate, subject_of
 from kubectl_gpudebug.analysis.model.summary import CopySummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.records.totals import Direction
@@ -20,10 +20,8 @@ LOCKSTEP_LAUNCHES = 10  # with no more launches than this between syncs, the que
 MOST_LAUNCHES_PER_SYNC = 100
 LONGEST_LOCKSTEP_STALL_NS = 5_000_000
 TINY_READ_BYTES = 64 << 10
-TOKEN_UPLOAD_BYTES = 256 << 10
 LEAST_CPU_WAIT_PCT = 10.0
 LEAST_CPU_WAIT_SHARE = 1 / 3  # of the loss
-MOST_GRAPHS_PER_READ = 200  # a graph for each layer, when attention runs outside them
 
 
 @dataclass(frozen=True)
@@ -52,14 +50,6 @@ class Feeder:
     @property
     def waiting_pct(self) -> float:
         return max((thread.sync_pct + thread.copy_pct for thread in self.pace.threads), default=0.0)
-
-    @property
-    def decodes(self) -> bool:
-        """It replays graphs, with a few tokens in and out at each step, as an LLM server must."""
-        uploads, reads = self.copies("HtoD"), self.tiny_reads
-        if reads is None or (uploads and uploads.bytes > uploads.count * TOKEN_UPLOAD_BYTES):
-            return False
-        return 0.1 <= self.rate("graph") / (reads.per_s or 1) <= MOST_GRAPHS_PER_READ
 
     @property
     def _launches_per_sync(self) -> float:
@@ -132,13 +122,22 @@ class Feeder:
         else:
             how = "raise resources.requests.cpu, or move the pod to a less crowded node"
         fix = f"First give it CPU time: {how}. Then: {finding.fix}"
-        return replace(finding, evidence=(*finding.evidence, waited), fix=fix)
+        return replace(finding, evidence=(*finding.evidence, waited), fix=fix, cause="cpu-wait")
 
-    def titled(self, title: str) -> str:
-        if self.alone:
-            return title
-        rank, pid = self.process.rank, self.process.pid
-        return f"{title} ({f'rank {rank}' if rank is not None else f'process {pid or units.NA}'})"
+    def finding(
+        self, id: str, title: str, evidence: Iterable[str | None], fix: str, cost_pct: float, cause: str | None
+    ) -> Finding:
+        subject = subject_of(self.process)
+        return Finding(
+            id=id,
+            severity="warning",
+            title=title if self.alone else f"{title} ({subject.label})",
+            evidence=tuple(filter(None, evidence)),
+            fix=fix,
+            cost_pct=round(cost_pct, 1),
+            subject=subject,
+            cause=cause,
+        )
 
 
 def pageable_bytes(copy: CopySummary) -> int:
@@ -150,15 +149,14 @@ def copy_time_ns(copy: CopySummary) -> float:
     return usual_ns(copy.direction, copy.bytes, pageable_bytes(copy))
 
 
-def worst_feeder(summary: Summary, cost_pct: Callable[[Feeder], float], least_pct: float) -> Feeder | None:
-    """The process that loses most, if it loses enough and was traced for long enough to tell."""
+def losing_feeders(summary: Summary, cost_pct: Callable[[Feeder], float], least_pct: float) -> list[Feeder]:
+    """The processes that lose enough and were traced for long enough to tell, the worst first."""
     if summary.duration_s < LEAST_DURATION_S:
-        return None
+        return []
     callers = [process for process in summary.processes if process.calls]
     feeders = (
         Feeder(process, process.pace, alone=len(callers) == 1)
         for process in callers
         if process.pace and process.pace.main_feeder and process.pace.traced_s >= LEAST_TRACED_S
     )
-    worst = max(feeders, key=cost_pct, default=None)
-    return worst if worst and cost_pct(worst) >= least_pct else None
+    return sorted((feeder for feeder in feeders if cost_pct(feeder) >= least_pct), key=cost_pct, reverse=True)

@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from kubectl_gpudebug.analysis.breakdown.kernel_lengths import GRAPH_WORK, MEMSET_WORK, Families, kernel_works
+from kubectl_gpudebug.analysis.catalog.cuda_functions import Function, function_named
 from kubectl_gpudebug.analysis.catalog.link_speeds import BYTES_PER_NS, SLOWEST_BYTES_PER_NS
 from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.events import DIRECTIONS, Event, EventFlag
@@ -16,8 +17,6 @@ WAIT_NS = 200_000  # a sync or a copy that takes longer was waiting for the GPU
 _MERGE_NS = 300_000  # launches this close together count as one, which makes the model several times faster
 _CALLS_BEFORE_UPLOAD = 8
 _INSTANT_COPY_NS = 10_000
-_FREES = ("cuMemFree", "cudaFree")  # they wait for the whole device
-
 _SUBJECT, _STREAM, _API = map(Event._fields.index, ("subject", "stream", "api"))
 _SHAPE = slice(Event._fields.index("grid_x"), Event._fields.index("block_z") + 1)
 _UPLOADS = {DIRECTIONS.index("HtoD"), DIRECTIONS.index("unknown")}
@@ -55,6 +54,7 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: in
     """`events` are plain tuples in the order of `Event`, which take a third of the time to make."""
     events.sort()
     operations = {index: api.operation for index, api in enumerate(apis)}
+    functions = [function_named(api.name) for api in apis]
     launched = Counter(event[_STREAM] for event in events if operations.get(event[_API]) in ("launch", "graph"))
     main_stream = max(launched, key=launched.__getitem__, default=0)
     launches = (event for event in events if operations.get(event[_API]) == "launch")
@@ -70,7 +70,7 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: in
     for place, event in enumerate(events):
         start_ns, call_ns, subject, stream, _, gap_us, _, gx, gy, gz, bx, by, bz, api, _, code, direction, flags = event
         operation = "other" if code or flags & captured else operations.get(api)
-        waits = operation in ("sync", "copy", "free") and _waits(apis[api], direction, call_ns)
+        waits = operation in ("sync", "copy", "free") and _waits(operation, functions[api], direction, call_ns)
         if waits or start_ns - at_ns > _MERGE_NS:
             submissions.append(Submission(at_ns, gap_ns, work, copy_ns, busy_until_ns, drains))
             gap_ns = min(gap_us * 1000, start_ns - at_ns)
@@ -102,19 +102,19 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: in
             if call_ns > WAIT_NS + own_ns:
                 # Nothing was queued since, so the GPU was busy all through whatever lay between.
                 submissions[last_queued] = submissions[last_queued]._replace(busy_until_ns=busy_until_ns)
-            drains = _drains(apis[api].name, on_main_stream=stream == main_stream)
+            drains = _drains(functions[api], on_main_stream=stream == main_stream)
 
     submissions.append(Submission(at_ns, gap_ns, work, copy_ns, busy_until_ns, drains))
     submissions.append(Submission(max(event[0] + event[1] for event in events), 0, 0.0, 0.0, 0, False))
     return Stretch(submissions, uploads_bytes, len(events), places, uploads)
 
 
-def _waits(api: Api, direction: int, call_ns: int) -> bool:
-    if api.operation == "copy":
-        return direction in _ON_HOST and (call_ns > WAIT_NS or "Async" not in api.name)
-    return api.operation == "sync" or (call_ns > WAIT_NS and api.name.startswith(_FREES) and "Async" not in api.name)
+def _waits(operation: str | None, function: Function, direction: int, call_ns: int) -> bool:
+    if operation == "copy":
+        return direction in _ON_HOST and (call_ns > WAIT_NS or not function.queued)
+    return operation == "sync" or (call_ns > WAIT_NS and function.waits_for == "device")
 
 
-def _drains(api: str, on_main_stream: bool) -> bool:
+def _drains(function: Function, on_main_stream: bool) -> bool:
     """An event may lie anywhere in the queue, and another stream says nothing about the one that does the work."""
-    return "Ctx" in api or "Device" in api or api.startswith(_FREES) or (on_main_stream and "Event" not in api)
+    return function.waits_for == "device" or (on_main_stream and function.waits_for == "stream")

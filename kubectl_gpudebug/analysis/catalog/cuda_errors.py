@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from kubectl_gpudebug.analysis.catalog.cuda_functions import function_named
 from kubectl_gpudebug.analysis.model.summary import ErrorSummary
 
 ErrorClass = Literal["benign", "out-of-memory", "sticky", "hardware", "set-up", "nccl", "other"]
@@ -31,7 +32,7 @@ def classify(error: ErrorSummary) -> ErrorClass:
 
 
 def classify_code(api: str, code: int) -> ErrorClass:
-    if api.startswith("nccl"):
+    if function_named(api).layer == "nccl":
         return "benign" if code == _NCCL_IN_PROGRESS else "nccl"
     return _CLASS_OF_CODE.get(code, "other")
 
@@ -39,3 +40,36 @@ def classify_code(api: str, code: int) -> ErrorClass:
 def classify_text(text: str) -> ErrorClass:
     squeezed = text.lower().replace(" ", "").replace("_", "")
     return next((kind for kind, words in _WORDS.items() if any(word in squeezed for word in words)), "other")
+
+
+ErrorCause = ErrorClass | Literal["shared-memory"]
+
+ERROR_ADVICE: dict[ErrorCause, tuple[str, str]] = {
+    "hardware": (
+        "a GPU hardware fault",
+        "Cordon the node and restart the job on another. Reset the GPU, and replace it if the fault returns.",
+    ),
+    "sticky": (
+        "a fatal kernel fault",
+        "After such a fault every CUDA call fails until the process is restarted. "
+        "To find the kernel, run with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer.",
+    ),
+    "out-of-memory": (
+        "running out of GPU memory",
+        "Lower the batch size or sequence length, or checkpoint activations. "
+        "If much is reserved but unused, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+    ),
+    "shared-memory": (
+        "running out of shared memory",
+        "Mount an emptyDir with medium: Memory at /dev/shm, which is 64 MiB by default, or use fewer loader workers.",
+    ),
+    "set-up": (
+        "a CUDA set-up error",
+        "Check that the pod has a GPU, that the image suits this GPU and driver, and that CUDA starts after any fork.",
+    ),
+    "nccl": (
+        "an NCCL error",
+        "The cause is often on another rank: run explain -l on the whole job, and set NCCL_DEBUG=WARN.",
+    ),
+    "other": ("a CUDA error", "Check the failing call's arguments. CUDA_LAUNCH_BLOCKING=1 makes it fail at its line."),
+}

@@ -1,4 +1,4 @@
-"""The traced functions. The probes, the decoding and the list in the docs all follow from this table.
+"""The traced functions. The probes, the decoding, the analysis and the list in the docs all follow from this table.
 
 `arguments` names each argument by its role, or `_`. `*` is a pointer to a structure, and `struct` names that
 structure's eight-byte words in the same way. The roles:
@@ -11,13 +11,14 @@ structure's eight-byte words in the same way. The roles:
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kubectl_gpudebug.records.apis import Api, Layer, Operation
 from kubectl_gpudebug.records.totals import Direction
 
 Form = Literal["plain", "batch", "batch_3d", "end", "name", "alias"]
+WaitsFor = Literal["stream", "event", "device"]
 
 PER_THREAD_SUFFIXES = ("_ptsz", "_ptds")
 
@@ -33,12 +34,10 @@ class Function:
     form: Form = "plain"
     machine: str | None = None  # where the row holds for one calling convention only
     only_beside: str | None = None  # the row holds where the library has this symbol too; a later row, elsewhere
-
-    @property
-    def layer(self) -> Layer:
-        if self.symbol.startswith("nccl"):
-            return "nccl"
-        return "runtime" if self.symbol.lstrip("_").startswith("cuda") else "driver"
+    layer: Layer = "driver"  # set for a whole table, below
+    queued: bool = False  # it takes its turn on a stream, and does not wait for the GPU
+    waits_for: WaitsFor = "stream"  # all work there is done once a call that waits has returned
+    on_host: bool = False  # the memory that it allocates or frees is the host's
 
     @property
     def api(self) -> Api:
@@ -57,7 +56,7 @@ def _with_async(
     async_symbol = re.sub(r"(_v2)?$", r"Async\1", symbol, count=1)
     return (
         Function(symbol, operation, arguments, direction, struct, unit_bytes),
-        Function(async_symbol, operation, f"{arguments} stream", direction, struct, unit_bytes),
+        Function(async_symbol, operation, f"{arguments} stream", direction, struct, unit_bytes, queued=True),
     )
 
 
@@ -76,7 +75,7 @@ _DRIVER = (
     Function("cuLaunchCooperativeKernel", "launch", "subject gx _ _ _ _ _ _ stream"),
     Function("cuGraphLaunch", "graph", "subject stream"),
     *_with_async("cuMemcpy", "copy", "dst src size"),
-    Function("cuMemcpyWithAttributesAsync", "copy", "dst src size _ stream"),
+    Function("cuMemcpyWithAttributesAsync", "copy", "dst src size _ stream", queued=True),
     *_with_async("cuMemcpyHtoD_v2", "copy", "dst src size", "HtoD"),
     *_with_async("cuMemcpyDtoH_v2", "copy", "dst src size", "DtoH"),
     *_with_async("cuMemcpyDtoD_v2", "copy", "dst src size", "DtoD"),
@@ -90,37 +89,37 @@ _DRIVER = (
     *_with_async("cuMemcpy3D_v2", "copy", "*", struct=_COPY_3D),
     *_with_async("cuMemcpyPeer", "copy", "_ _ _ _ size", "PtoP"),
     *_with_async("cuMemcpy3DPeer", "copy", "*", "PtoP", _COPY_3D_PEER),
-    Function("cuMemcpyBatchAsync", "copy", f"{_BATCH} _ stream", form="batch"),
-    Function("cuMemcpyBatchAsync_v2", "copy", f"{_BATCH} stream", form="batch"),
-    Function("cuMemcpy3DBatchAsync", "copy", "count subject _ _ stream", form="batch_3d"),
-    Function("cuMemcpy3DBatchAsync_v2", "copy", "count subject _ stream", form="batch_3d"),
-    Function("cuMemcpy3DWithAttributesAsync", "copy", "subject _ stream", form="batch_3d"),
+    Function("cuMemcpyBatchAsync", "copy", f"{_BATCH} _ stream", form="batch", queued=True),
+    Function("cuMemcpyBatchAsync_v2", "copy", f"{_BATCH} stream", form="batch", queued=True),
+    Function("cuMemcpy3DBatchAsync", "copy", "count subject _ _ stream", form="batch_3d", queued=True),
+    Function("cuMemcpy3DBatchAsync_v2", "copy", "count subject _ stream", form="batch_3d", queued=True),
+    Function("cuMemcpy3DWithAttributesAsync", "copy", "subject _ stream", form="batch_3d", queued=True),
     *(
         function
         for bits in (8, 16, 32)
         for name, arguments in ((f"cuMemsetD{bits}", "_ _ size"), (f"cuMemsetD2D{bits}", "_ _ _ size size"))
         for function in (
             Function(f"{name}_v2", "memset", arguments, unit_bytes=bits // 8),
-            Function(f"{name}Async", "memset", f"{arguments} stream", unit_bytes=bits // 8),
+            Function(f"{name}Async", "memset", f"{arguments} stream", unit_bytes=bits // 8, queued=True),
         )
     ),
     Function("cuStreamSynchronize", "sync", "stream"),
-    Function("cuCtxSynchronize", "sync"),
-    Function("cuCtxSynchronize_v2", "sync"),
-    Function("cuEventSynchronize", "sync"),
+    Function("cuCtxSynchronize", "sync", waits_for="device"),
+    Function("cuCtxSynchronize_v2", "sync", waits_for="device"),
+    Function("cuEventSynchronize", "sync", waits_for="event"),
     Function("cuMemAlloc_v2", "alloc", "_ size"),
     Function("cuMemAllocPitch_v2", "alloc", "_ _ size size"),
-    Function("cuMemAllocAsync", "alloc", "_ size stream"),
-    Function("cuMemAllocFromPoolAsync", "alloc", "_ size _ stream"),
+    Function("cuMemAllocAsync", "alloc", "_ size stream", queued=True),
+    Function("cuMemAllocFromPoolAsync", "alloc", "_ size _ stream", queued=True),
     Function("cuMemAllocManaged", "alloc", "_ size"),
-    Function("cuMemAllocHost_v2", "alloc", "_ size"),
-    Function("cuMemHostAlloc", "alloc", "_ size"),
-    Function("cuMemHostRegister_v2", "alloc", "_ size"),
+    Function("cuMemAllocHost_v2", "alloc", "_ size", on_host=True),
+    Function("cuMemHostAlloc", "alloc", "_ size", on_host=True),
+    Function("cuMemHostRegister_v2", "alloc", "_ size", on_host=True),
     Function("cuMemCreate", "alloc", "_ size"),
-    Function("cuMemFree_v2", "free", "subject"),
-    Function("cuMemFreeAsync", "free", "subject stream"),
-    Function("cuMemFreeHost", "free", "subject"),
-    Function("cuMemHostUnregister", "free", "subject"),
+    Function("cuMemFree_v2", "free", "subject", waits_for="device"),
+    Function("cuMemFreeAsync", "free", "subject stream", queued=True),
+    Function("cuMemFreeHost", "free", "subject", waits_for="device", on_host=True),
+    Function("cuMemHostUnregister", "free", "subject", on_host=True),
     Function("cuMemRelease", "free", "subject"),
     Function("cuStreamBeginCapture", "capture", "stream"),
     Function("cuStreamBeginCapture_v2", "capture", "stream"),
@@ -137,7 +136,7 @@ _RUNTIME = (
     Function("cudaLaunchCooperativeKernel", "launch", "subject grid _ block _ _ _ stream"),
     Function("cudaGraphLaunch", "graph", "subject stream"),
     *_with_async("cudaMemcpy", "copy", "dst src size kind"),
-    Function("cudaMemcpyWithAttributesAsync", "copy", "dst src size _ stream"),
+    Function("cudaMemcpyWithAttributesAsync", "copy", "dst src size _ stream", queued=True),
     *_with_async("cudaMemcpy2D", "copy", "dst _ src _ size size kind"),
     *_with_async("cudaMemcpy3D", "copy", "*", struct=_RUNTIME_3D),
     *_with_async("cudaMemcpyPeer", "copy", "_ _ _ _ size", "PtoP"),
@@ -150,35 +149,37 @@ _RUNTIME = (
     *_with_async("cudaMemcpy2DFromArray", "copy", "dst _ _ _ _ size size kind"),
     Function("cudaMemcpyArrayToArray", "copy", "_ _ _ _ _ _ size", "DtoD"),
     Function("cudaMemcpy2DArrayToArray", "copy", "_ _ _ _ _ _ size size", "DtoD"),
-    Function("cudaMemcpyBatchAsync", "copy", f"{_BATCH} _ stream", form="batch", only_beside=_CUDA_12),
-    Function("cudaMemcpyBatchAsync", "copy", f"{_BATCH} stream", form="batch"),
-    Function("cudaMemcpy3DBatchAsync", "copy", "count subject _ _ stream", form="batch_3d", only_beside=_CUDA_12),
-    Function("cudaMemcpy3DBatchAsync", "copy", "count subject _ stream", form="batch_3d"),
-    Function("cudaMemcpy3DWithAttributesAsync", "copy", "subject _ stream", form="batch_3d"),
+    Function("cudaMemcpyBatchAsync", "copy", f"{_BATCH} _ stream", form="batch", only_beside=_CUDA_12, queued=True),
+    Function("cudaMemcpyBatchAsync", "copy", f"{_BATCH} stream", form="batch", queued=True),
+    Function(
+        "cudaMemcpy3DBatchAsync", "copy", "count subject _ _ stream", form="batch_3d", only_beside=_CUDA_12, queued=True
+    ),
+    Function("cudaMemcpy3DBatchAsync", "copy", "count subject _ stream", form="batch_3d", queued=True),
+    Function("cudaMemcpy3DWithAttributesAsync", "copy", "subject _ stream", form="batch_3d", queued=True),
     *_with_async("cudaMemset", "memset", "_ _ size"),
     *_with_async("cudaMemset2D", "memset", "_ _ _ size size"),
     # x86-64 passes a large structure on the stack, after the six registers; arm64 passes a pointer to it.
     Function("cudaMemset3D", "memset", "_ _ _ _ _ _ _ _ _ _ size size size", machine="x86_64"),
-    Function("cudaMemset3DAsync", "memset", "_ stream _ _ _ _ _ _ _ _ size size size", machine="x86_64"),
+    Function("cudaMemset3DAsync", "memset", "_ stream _ _ _ _ _ _ _ _ size size size", machine="x86_64", queued=True),
     Function("cudaMalloc3D", "alloc", "_ _ _ _ _ _ size size size", machine="x86_64"),
     Function("cudaMemset3D", "memset", "_ _ *", struct="size size size", machine="aarch64"),
-    Function("cudaMemset3DAsync", "memset", "_ _ * stream", struct="size size size", machine="aarch64"),
+    Function("cudaMemset3DAsync", "memset", "_ _ * stream", struct="size size size", machine="aarch64", queued=True),
     Function("cudaMalloc3D", "alloc", "_ *", struct="size size size", machine="aarch64"),
     Function("cudaStreamSynchronize", "sync", "stream"),
-    Function("cudaDeviceSynchronize", "sync"),
-    Function("cudaEventSynchronize", "sync"),
+    Function("cudaDeviceSynchronize", "sync", waits_for="device"),
+    Function("cudaEventSynchronize", "sync", waits_for="event"),
     Function("cudaMalloc", "alloc", "_ size"),
     Function("cudaMallocPitch", "alloc", "_ _ size size"),
-    Function("cudaMallocAsync", "alloc", "_ size stream"),
-    Function("cudaMallocFromPoolAsync", "alloc", "_ size _ stream"),
+    Function("cudaMallocAsync", "alloc", "_ size stream", queued=True),
+    Function("cudaMallocFromPoolAsync", "alloc", "_ size _ stream", queued=True),
     Function("cudaMallocManaged", "alloc", "_ size"),
-    Function("cudaMallocHost", "alloc", "_ size"),
-    Function("cudaHostAlloc", "alloc", "_ size"),
-    Function("cudaHostRegister", "alloc", "_ size"),
-    Function("cudaFree", "free", "subject"),
-    Function("cudaFreeAsync", "free", "subject stream"),
-    Function("cudaFreeHost", "free", "subject"),
-    Function("cudaHostUnregister", "free", "subject"),
+    Function("cudaMallocHost", "alloc", "_ size", on_host=True),
+    Function("cudaHostAlloc", "alloc", "_ size", on_host=True),
+    Function("cudaHostRegister", "alloc", "_ size", on_host=True),
+    Function("cudaFree", "free", "subject", waits_for="device"),
+    Function("cudaFreeAsync", "free", "subject stream", queued=True),
+    Function("cudaFreeHost", "free", "subject", waits_for="device", on_host=True),
+    Function("cudaHostUnregister", "free", "subject", on_host=True),
     Function("cudaStreamBeginCapture", "capture", "stream"),
     Function("cudaStreamBeginCaptureToGraph", "capture", "stream"),
     Function("cudaStreamEndCapture", "capture", "stream", form="end"),
@@ -198,7 +199,8 @@ _NCCL = (
     Function("ncclRecv", "collective", "_ size type _ _ stream"),
 )
 
-FUNCTIONS = (*_DRIVER, *_RUNTIME, *_NCCL)
+_TABLES: dict[Layer, tuple[Function, ...]] = {"driver": _DRIVER, "runtime": _RUNTIME, "nccl": _NCCL}
+FUNCTIONS = tuple(replace(function, layer=layer) for layer, table in _TABLES.items() for function in table)
 APIS = tuple(dict.fromkeys(function.api for function in FUNCTIONS))
 
 CORE_SYMBOLS = (
@@ -212,4 +214,12 @@ CORE_SYMBOLS = (
     "cuLaunchKernel_ptsz", "cudaLaunchKernel_ptsz", "cuMemcpy", "cuMemcpyDtoD_v2", "cuMemsetD8Async",
     "cudaMemsetAsync", "ncclAllGather", "ncclReduceScatter", "ncclSend", "ncclRecv",
 )  # fmt: skip
-"""What is attached where probes are rationed, most useful first."""
+"""What is attached where only a few functions may be probed, most useful first."""
+
+_BY_NAME = {function.api.name: function for function in FUNCTIONS}
+_UNKNOWN = Function("unknown", "other")
+
+
+def function_named(name: str) -> Function:
+    """The row of an `Api`. One that this release does not know waits as most calls do."""
+    return _BY_NAME.get(name, _UNKNOWN)

@@ -2,6 +2,9 @@
 
 from typing import Literal
 
+from kubectl_gpudebug.analysis.catalog.cuda_errors import ERROR_ADVICE
+from kubectl_gpudebug.analysis.model.finding import Severity
+
 XidClass = Literal["application", "hardware", "notice", "other"]
 _XIDS: dict[int, tuple[XidClass, str]] = {
     13: ("application", "a kernel raised an exception"),
@@ -28,3 +31,15 @@ HARDWARE_XIDS = tuple(code for code, (kind, _) in _XIDS.items() if kind == "hard
 
 def explain_xid(code: int) -> tuple[XidClass, str]:
     return _XIDS.get(code, ("other", "see NVIDIA's Xid catalog"))
+
+
+XID_ADVICE: dict[XidClass, tuple[Severity, str, str]] = {
+    "hardware": ("critical", "a hardware fault", ERROR_ADVICE["hardware"][1]),
+    "application": (
+        "warning",
+        "an application fault",
+        f"The GPU itself is probably sound. {ERROR_ADVICE['sticky'][1]}",
+    ),
+    "other": ("warning", "a driver error", "Read the full message on the node: dmesg | grep Xid"),
+    "notice": ("info", "a notice", "If it repeats, drain the node and reset the GPU when convenient."),
+}

@@ -1,11 +1,8 @@
-"""DCGM's counters in words, and the findings that each bears on. They are evidence only: they raise no finding."""
+"""DCGM's counters in words. They are evidence only: they raise no finding."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
-from msgspec.structs import replace
-
-from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.rule import CounterTopic
 from kubectl_gpudebug.records.counters import GpuCounters, HardwareCounters
 from kubectl_gpudebug.text import units
 
@@ -41,25 +38,12 @@ def label(gpu: GpuCounters) -> str:
     return gpu.uuid if gpu.index is None else f"the node's GPU {gpu.index}"
 
 
-class _Topic(NamedTuple):
-    words: Callable[[GpuCounters], list[str]]
-    findings: tuple[str, ...]
+_TOPICS: dict[CounterTopic, Callable[[GpuCounters], list[str]]] = {"activity": activity, "link": link, "faults": faults}
 
 
-_UNDERUSED = ("input-starved", "launch-bound", "sync-bound", "under-loaded", "idle", "hung")
-_TOPICS = (
-    _Topic(activity, (*_UNDERUSED, "clock-throttled", "shared-gpu", "suspected-mining")),
-    _Topic(link, ("transfer-bound", "pageable-copies", "d2h-spike")),
-    _Topic(faults, ("cuda-errors", "hung", "pod-failed")),
-)
-
-
-def with_counters(findings: Iterable[Finding], counters: HardwareCounters | None) -> Iterator[Finding]:
-    for finding in findings:
-        topics = [topic for topic in _TOPICS if finding.id in topic.findings]
-        lines = [
-            f"DCGM's last sample of {label(gpu)}{', which is shared' if gpu.shared else ''}: {', '.join(parts)}"
-            for gpu in (counters.gpus if counters else ())
-            if (parts := [part for topic in topics for part in topic.words(gpu)])
-        ]
-        yield replace(finding, evidence=(*finding.evidence, *lines[:_GPUS_CITED]))
+def counter_evidence(topics: Sequence[CounterTopic], counters: HardwareCounters | None) -> list[str]:
+    return [
+        f"DCGM's last sample of {label(gpu)}{', which is shared' if gpu.shared else ''}: {', '.join(parts)}"
+        for gpu in (counters.gpus if counters else ())
+        if (parts := [part for topic in topics for part in _TOPICS[topic](gpu)])
+    ][:_GPUS_CITED]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.catalog.cuda_errors import classify
+from kubectl_gpudebug.analysis.catalog.cuda_functions import function_named
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
 
 REPEATED_FAILURES = 3  # a library that probes for workspace fails once or twice and then asks for less
@@ -21,4 +22,4 @@ def shortage(source: Summary | ProcessSummary) -> Shortage:
     apis = {error.api for error in failed}
     calls = [call for call in source.calls or () if call.api in apis and call.operation == "alloc"]
     successes = sum(call.count - (call.errors or 0) for call in calls)
-    return Shortage(failures, successes >= failures, bool(apis) and all("Host" in api for api in apis))
+    return Shortage(failures, successes >= failures, bool(apis) and all(function_named(api).on_host for api in apis))

@@ -1,12 +1,13 @@
 """Why a target makes no CUDA calls. `hung`, `idle` and `under-loaded` each report some of the answers."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from kubectl_gpudebug.analysis.causes.quiet_period import COMPILERS, QuietPeriod, quiet_period
+from kubectl_gpudebug.analysis.catalog.programs import COMPILERS, NOTEBOOK
+from kubectl_gpudebug.analysis.catalog.stack_signs import Meaning
+from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
 from kubectl_gpudebug.analysis.causes.serving import is_known_server, listening_ports, waits_for_requests
-from kubectl_gpudebug.analysis.causes.stack_meaning import Meaning, meaning_of
+from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread, process_label
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
@@ -21,11 +22,10 @@ LEAST_BYTES_PER_S = 1 << 20
 
 # In order of precedence: one process that saves, compiles or lacks data explains why the others wait.
 Cause = Literal[
-    "stopped", "checkpoint", "compile", "host-work", "storage", "input", "blocked", "gpu", "peers", "requests",
+    "stopped", "checkpoint", "compile", "host-work", "storage", "loader", "blocked", "gpu", "peers", "requests",
     "prompt", "asleep", "unknown",
 ]  # fmt: skip
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
-_NOTEBOOK = re.compile(r"ipykernel|\bipython\b")
 _BY_STACK: dict[Meaning | None, Cause] = {"collective": "peers", "sync": "gpu", "prompt": "prompt"}
 
 
@@ -93,7 +93,7 @@ def _cause(process: ProcessSummary, quiet: QuietPeriod, summary: Summary) -> Cau
     if meaning in _BY_STACK or process.activity.waiting_in:
         return _BY_STACK.get(meaning, "gpu")
     work = _host_work(process, meaning, quiet, summary)
-    if meaning is None and not (work or gpu_busy) and _NOTEBOOK.search(process.command or ""):
+    if meaning is None and not (work or gpu_busy) and NOTEBOOK.search(process.command or ""):
         return "prompt"
     # Without a stack, a busy GPU may mean a server that is stuck in a sync.
     if waits_for_requests(process, sites) and (meaning == "requests" or not gpu_busy) and state != "disk":
@@ -102,8 +102,8 @@ def _cause(process: ProcessSummary, quiet: QuietPeriod, summary: Summary) -> Cau
         return work
     if state == "disk" or meaning == "checkpoint":
         return "storage"
-    if meaning == "input":
-        return "input"
+    if meaning == "loader":
+        return "loader"
     channel = (thread and thread.usual_wait_channel) or ""
     # Where NVML does not list a process that sleeps, the load may be another tenant's.
     if gpu_busy and meaning != "lock" and not (channel and process.gpu_uuids is None):

@@ -2,9 +2,8 @@
 
 import re
 import shlex
-from typing import Literal
 
-from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorClass, classify_text
+from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorCause, classify_text
 from kubectl_gpudebug.analysis.catalog.xids import explain_xid
 from kubectl_gpudebug.records.pod import LogError, PodHistory
 from kubectl_gpudebug.records.trace import Target
@@ -12,10 +11,9 @@ from kubectl_gpudebug.text import units
 
 RECENT_S = 15 * 60  # longer than NCCL's ten-minute watchdog, which can lie between an error and the exit
 
-Cause = ErrorClass | Literal["shared-memory"]
 
 # An NCCL error is often the echo of another rank's, so it comes last.
-_LIKELIEST_FIRST: tuple[Cause, ...] = (
+_LIKELIEST_FIRST: tuple[ErrorCause, ...] = (
     "hardware",
     "out-of-memory",
     "shared-memory",
@@ -35,7 +33,7 @@ def ago(age_s: float | None) -> str:
     return "at an unknown time" if age_s is None else f"{units.period(age_s)} ago"
 
 
-def cause_of(error: LogError) -> Cause:
+def cause_of(error: LogError) -> ErrorCause:
     if error.kind == "cuda":
         return classify_text(error.text)
     if error.kind != "xid":

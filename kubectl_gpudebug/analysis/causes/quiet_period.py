@@ -1,9 +1,9 @@
 """What the GPUs and the container did while no call was made."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
+from kubectl_gpudebug.analysis.catalog.programs import COMPILERS
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread
@@ -12,7 +12,6 @@ from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
 from kubectl_gpudebug.analysis.model.timeline import Span, length_s
 
 MOST_OF_TRACE = 0.8
-COMPILERS = re.compile(r"(?:nvcc|cicc|ptxas|cc1|cc1plus|cudafe\+\+|ninja|g\+\+|gcc|clang\S*|ld)$")
 
 
 @dataclass(frozen=True)

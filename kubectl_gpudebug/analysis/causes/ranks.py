@@ -6,8 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from kubectl_gpudebug.analysis.catalog.kernel_classes import is_nccl
+from kubectl_gpudebug.analysis.catalog.programs import LAUNCHER
+from kubectl_gpudebug.analysis.model.finding import Subject
 from kubectl_gpudebug.analysis.model.host import HostSummary
-from kubectl_gpudebug.analysis.model.queries import operation_rate, origin_of, scaled_per_s, time_in_pct
+from kubectl_gpudebug.analysis.model.queries import operation_rate, origin_of, scaled_per_s, subject_of, time_in_pct
 from kubectl_gpudebug.analysis.model.stacks import Site
 from kubectl_gpudebug.analysis.model.summary import CallSummary, ProcessSummary, Summary
 
@@ -19,7 +22,6 @@ LEAST_QUIET_S = 2.0
 SPINNING_PCT = 90
 MOST_OTHERS_PCT = 10  # with more of another tenant's load, utilisation says nothing about a rank
 
-_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|deepspeed\.launcher|accelerate launch")
 _GPU_WAIT = re.compile(r"synchronize|barrier|all_?reduce|all_?gather|reduce_scatter|run_backward")
 
 
@@ -39,6 +41,11 @@ class Rank:
     site: Site | None = None  # where it is, if it is quiet; else where it stalls
     transports: tuple[str, ...] = ()
     host: HostSummary | None = None
+    gpu_uuid: str | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(pod=self.pod, pid=self.pid, rank=self.number, gpu=self.gpu_uuid)
 
     @property
     def place(self) -> str | None:
@@ -46,7 +53,7 @@ class Rank:
 
     @property
     def name(self) -> str:
-        return f"process {self.pid}" if self.number is None else f"rank {self.number}"
+        return self.subject.label
 
     @property
     def whereabouts(self) -> str:
@@ -95,7 +102,7 @@ def _rank_processes(processes: Sequence[ProcessSummary]) -> Iterator[ProcessSumm
         elif process.rank in seen:
             counts = _collectives_per_s(process) > 0
         else:
-            counts = bool(process.calls or process.gpu_uuids) or not _LAUNCHER.search(process.command or "")
+            counts = bool(process.calls or process.gpu_uuids) or not LAUNCHER.search(process.command or "")
         if counts:
             seen.add(process.rank)
             yield process
@@ -131,6 +138,7 @@ def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None)
         site=stall if activity == "working" else lately,
         transports=transports,
         host=summary.host,
+        gpu_uuid=subject_of(process).gpu,
     )
 
 
@@ -155,7 +163,7 @@ def _activity(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | N
 
 def _collectives_per_s(process: ProcessSummary) -> float:
     """A statically linked NCCL shows only in its kernels."""
-    kernels = (kernel.per_s or 0 for kernel in process.kernels or () if kernel.name.startswith("nccl"))
+    kernels = (kernel.per_s or 0 for kernel in process.kernels or () if kernel.named and is_nccl(kernel.name))
     return operation_rate(process.calls or (), "collective") or sum(kernels)
 
 

@@ -3,6 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from kubectl_gpudebug.analysis.breakdown.losses import TINY_READ_BYTES
+from kubectl_gpudebug.analysis.catalog.kernel_classes import TRAINING_KERNELS
+from kubectl_gpudebug.analysis.catalog.programs import SERVERS, Server, server_run_by
 from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.model.queries import main_thread, origin_of
 from kubectl_gpudebug.analysis.model.stacks import Site
@@ -10,14 +13,10 @@ from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 
 LEAST_SAMPLES = 5
 LEAST_SHARE_PCT = 30.0
-MOST_READ_BYTES = 64 << 10
-MOST_UPLOAD_BYTES = 1 << 20
+MOST_UPLOAD_BYTES = 256 << 10
+LEAST_GRAPHS_PER_READ = 0.1
+MOST_GRAPHS_PER_READ = 200  # a graph for each layer, when attention runs outside them
 
-_SERVERS = re.compile(
-    r"(?i)\b(?:vllm|sglang)(?:::| serve\b|\.entrypoints|\.launch_server)|\btrtllm-serve|\btext-generation-server"
-    r"|\b(?:tritonserver|llama-server|ollama|uvicorn|gunicorn|model_service_worker|tensorflow_model_server)\b"
-)
-_TRAINING_KERNELS = re.compile(r"(?i)backward|_bwd|[dw]grad|adam|multi_tensor_apply|\bsgd")
 _SOCKET_WAITS = re.compile(r"poll|select|accept")
 
 
@@ -25,13 +24,17 @@ def listening_ports(process: ProcessSummary) -> tuple[int, ...] | None:
     return origin_of(process).listening_ports
 
 
+def server_of(process: ProcessSummary) -> Server | None:
+    return next((each for each in SERVERS if each.name == process.server), None) or server_run_by(process.command or "")
+
+
 def is_known_server(process: ProcessSummary) -> bool:
-    return bool(_SERVERS.search(process.command or ""))
+    return server_of(process) is not None
 
 
 def waits_for_requests(process: ProcessSummary, sites: Sequence[Site]) -> bool:
     """`sites` are where its thread was during the pauses."""
-    if share_pct(sites, "input") >= LEAST_SHARE_PCT or _trains(process):
+    if share_pct(sites, "loader") >= LEAST_SHARE_PCT or _trains(process):
         return False
     if share_pct(sites, "requests") >= LEAST_SHARE_PCT:
         return True
@@ -52,12 +55,15 @@ def waits_for_requests(process: ProcessSummary, sites: Sequence[Site]) -> bool:
 
 
 def _trains(process: ProcessSummary) -> bool:
-    return any(kernel.named and _TRAINING_KERNELS.search(kernel.name[:500]) for kernel in (process.kernels or ())[:50])
+    return any(kernel.named and TRAINING_KERNELS.search(kernel.name[:500]) for kernel in (process.kernels or ())[:50])
 
 
 def decodes(process: ProcessSummary) -> bool:
-    """It replays graphs, takes little in, and reads a few tokens back each time."""
-    graphs = sum(call.count for call in process.calls or () if call.operation == "graph")
-    sizes = {copy.direction: copy.bytes / copy.count for copy in process.copies or () if copy.count}
-    small_uploads = sizes.get("HtoD", 0) <= MOST_UPLOAD_BYTES
-    return graphs > 0 and small_uploads and 0 < sizes.get("DtoH", 0) <= MOST_READ_BYTES
+    """It replays graphs, with a few tokens in and out at each step, as an LLM server must."""
+    graphs = sum(call.count - call.captured for call in process.calls or () if call.operation == "graph")
+    copies = {copy.direction: copy for copy in process.copies or () if copy.bytes and copy.count}
+    uploads, reads = copies.get("HtoD"), copies.get("DtoH")
+    if not reads or reads.bytes > reads.count * TINY_READ_BYTES:
+        return False
+    few_tokens_in = not uploads or uploads.bytes <= uploads.count * MOST_UPLOAD_BYTES
+    return few_tokens_in and LEAST_GRAPHS_PER_READ <= graphs / reads.count <= MOST_GRAPHS_PER_READ

@@ -20,7 +20,7 @@ from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread
 from kubectl_gpudebug.analysis.model.summary import GpuSummary, ProcessSummary, Summary
 
-_CAUSES: tuple[Cause, ...] = ("stopped", "input", "gpu", "peers")  # in order of precedence
+_CAUSES: tuple[Cause, ...] = ("stopped", "loader", "gpu", "peers")  # in order of precedence
 _LOADER = "/torch/utils/data/dataloader.py"
 
 
@@ -69,4 +69,4 @@ def _cause(process: ProcessSummary, unfed_gpus: set[str]) -> Cause | None:
             return None  # its workers wait in a broadcast for the next request
         # A rank's barrier ends in a sync too.
         return "peers" if meaning == "collective" or process.rank is not None else "gpu"
-    return "input" if any(frame.file.endswith(_LOADER) for frame in stack) else None
+    return "loader" if any(frame.file.endswith(_LOADER) for frame in stack) else None

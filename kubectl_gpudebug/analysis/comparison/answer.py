@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.comparison.causes import LEAST_SHARE_PCT, Difference, find_causes, gpu_excess_pct
 from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, can_be_measured, find_gap
 from kubectl_gpudebug.analysis.comparison.setup import SetupDifference, setup_differences
-from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side, side_of
+from kubectl_gpudebug.analysis.comparison.side import Side, side_of
 from kubectl_gpudebug.analysis.diagnosis import shortfall
 from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.rules.risks import under_loaded
 
 SCHEMA = "gpu-debug/compare/v1"
 
@@ -66,7 +67,7 @@ def _too_little(side: Side) -> str | None:
         return f"It could not be traced: {summary.end.detail}".removesuffix(": ")
     if reason := shortfall(summary):
         return reason
-    return None if summary.calls or side.has(*STOPPED, "under-loaded") else "No CUDA call was seen"
+    return None if summary.calls or side.stopped or side.has(under_loaded.RULE.id) else "No CUDA call was seen"
 
 
 def _explain(comparison: Comparison, gap: Gap) -> Comparison:

@@ -12,36 +12,15 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.serving import listening_ports
 from kubectl_gpudebug.analysis.comparison.gap import Gap
-from kubectl_gpudebug.analysis.comparison.side import STOPPED, Side
+from kubectl_gpudebug.analysis.comparison.side import Side
 from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.rule import Loss, TimePart
+from kubectl_gpudebug.analysis.rules.slowdowns import cpu_throttled
 from kubectl_gpudebug.text import units
 
 LEAST_SHARE_PCT = 3.0
 _CLEARLY_MORE = 1.25
 _EAGER_FACTOR = 3  # a graph stands for many launches
-
-# The findings that can lie behind each part of the time split, a cause before its symptoms.
-_BEHIND_STALLS = ("cpu-throttled", "under-loaded", "collective-wait", "input-starved")
-_BEHIND_GAPS = (
-    *("cpu-throttled", "under-loaded", "alloc-churn", "sync-bound"),
-    *("pageable-copies", "transfer-bound", "launch-bound"),
-)
-_BEHIND_BUSY = ("clock-throttled", "collective-wait", "shared-gpu", "transfer-bound", "pageable-copies")
-_HEADLINES = {
-    "hung": "makes no progress",
-    "idle": "holds its GPU and does nothing",
-    "cpu-throttled": "is held back by its CPU limit",
-    "under-loaded": "gets fewer requests",
-    "collective-wait": "waits for its peers",
-    "input-starved": "stalls waiting for input",
-    "alloc-churn": "allocates memory in its hot loop",
-    "sync-bound": "loses more time to syncs",
-    "pageable-copies": "loses more time to copies of pageable memory",
-    "transfer-bound": "loses more time to copies",
-    "launch-bound": "loses more time between launches",
-    "clock-throttled": "runs on a GPU that has been slowed",
-    "shared-gpu": "shares its GPU with another tenant",
-}
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,18 +33,18 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
 
 def find_causes(gap: Gap) -> tuple[Difference, ...]:
     """The largest first."""
-    if gap.slower.stopped and (stopped := _first_finding(gap.slower, STOPPED)):
-        return (_from_finding(gap, stopped, gap.lost_pct),)
+    if gap.slower.stopped:
+        return (_from_finding(gap, next(each for each in gap.slower.losses if each[1].stopped), gap.lost_pct),)
     causes: dict[str, Difference] = {}
     for cause in _by_part(gap):
         earlier = causes.get(cause.id)
         total_pct = (cause.share_pct or 0) + (earlier.share_pct or 0 if earlier else 0)
         causes[cause.id] = replace(earlier or cause, share_pct=round(total_pct, 1))
-    for finding in gap.slower.summary.findings:
-        if finding.id in _HEADLINES and finding.id not in causes and not gap.faster.has(finding.id):
+    for finding, loss in gap.slower.losses:
+        if finding.id not in causes and not gap.faster.has(finding.id):
             # Once the parts are accounted for, its cost would be counted twice.
             cost_pct = None if causes or finding.cost_pct is None else round(min(finding.cost_pct, gap.lost_pct), 1)
-            causes[finding.id] = _from_finding(gap, finding, cost_pct)
+            causes[finding.id] = _from_finding(gap, (finding, loss), cost_pct)
     return tuple(sorted(causes.values(), key=lambda cause: -(cause.share_pct or 0)))
 
 
@@ -77,13 +56,13 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
     slow, fast = gap.slower.summary.time, gap.faster.summary.time
     if (share_pct := _excess_pct(gap, slow.host_stall_pct, fast.host_stall_pct)) >= LEAST_SHARE_PCT:
         contrast = _contrast(gap, "Host stalls take", slow.host_stall_pct, fast.host_stall_pct)
-        finding = _first_finding(gap.slower, _BEHIND_STALLS)
+        finding = _behind(gap.slower, "stalls")
         yield _from_finding(gap, finding, share_pct, contrast) if finding else _stalls(gap, share_pct, contrast)
     if (share_pct := _excess_pct(gap, slow.between_calls_pct, fast.between_calls_pct)) >= LEAST_SHARE_PCT:
         contrast = _contrast(gap, "Gaps between calls take", slow.between_calls_pct, fast.between_calls_pct)
         yield _between_calls(gap, share_pct, contrast)
     if (share_pct := gpu_excess_pct(gap)) >= LEAST_SHARE_PCT:
-        if finding := _first_finding(gap.slower, _BEHIND_BUSY):
+        if finding := _behind(gap.slower, "busy"):
             yield _from_finding(gap, finding, share_pct)
         else:
             yield from _larger_inputs(gap, share_pct)
@@ -100,14 +79,17 @@ def _contrast(gap: Gap, what: str, slow_pct: float | None, fast_pct: float | Non
     return line
 
 
-def _first_finding(side: Side, ids: tuple[str, ...]) -> Finding | None:
-    return next((finding for id in ids for finding in side.summary.findings if finding.id == id), None)
+def _behind(side: Side, part: TimePart) -> tuple[Finding, Loss] | None:
+    return next((each for each in side.losses if part in each[1].parts), None)
 
 
-def _from_finding(gap: Gap, finding: Finding, share_pct: float | None, contrast: str | None = None) -> Difference:
+def _from_finding(
+    gap: Gap, found: tuple[Finding, Loss], share_pct: float | None, contrast: str | None = None
+) -> Difference:
+    finding, loss = found
     return Difference(
         id=finding.id,
-        title=f"{gap.slower.name} {_HEADLINES[finding.id]}",
+        title=f"{gap.slower.name} {loss.headline}",
         share_pct=share_pct,
         evidence=(contrast or finding.title, *finding.evidence),
         fix=finding.fix,
@@ -136,10 +118,10 @@ def _between_calls(gap: Gap, share_pct: float, contrast: str) -> Difference:
         f"{units.rate(slow.syncs_per_s)} syncs a second, against {units.rate(fast.launches_per_s)}, "
         f"{units.rate(fast.graphs_per_s)} and {units.rate(fast.syncs_per_s)}"
     )
-    finding = _first_finding(gap.slower, _BEHIND_GAPS)
+    finding = _behind(gap.slower, "between-calls")
     replays_fewer = (fast.graphs_per_s or 0) * gap.progress > _EAGER_FACTOR * (slow.graphs_per_s or 0)
     launches_more = (slow.launches_per_s or 0) > _EAGER_FACTOR * (fast.launches_per_s or 0) * gap.progress
-    if replays_fewer and launches_more and not gap.slower.has("cpu-throttled"):
+    if replays_fewer and launches_more and not gap.slower.has(cpu_throttled.RULE.id):
         return Difference(
             id="eager-launches",
             title=f"{gap.slower.name} launches kernels one by one, where {gap.faster.name} replays CUDA graphs",

@@ -7,12 +7,13 @@ import msgspec
 
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_beside_work
+from kubectl_gpudebug.analysis.diagnosis import all_rules
+from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import launch_rate, operation_rate
+from kubectl_gpudebug.analysis.model.rule import Loss
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.totals import Direction
-
-STOPPED = ("hung", "idle")
 
 _SAME_MIX = 0.9  # the part of two traces' launches that must be of the same kernels
 _UNNAMED = "(unnamed)"
@@ -68,10 +69,16 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def stopped(self) -> bool:
         """As a whole."""
-        return self.has(*STOPPED) and not stuck_beside_work(self.summary)
+        return any(loss.stopped for _, loss in self.losses) and not stuck_beside_work(self.summary)
 
-    def has(self, *finding_ids: str) -> bool:
-        return any(finding.id in finding_ids for finding in self.summary.findings)
+    @property
+    def losses(self) -> list[tuple[Finding, Loss]]:
+        """The findings that can explain a gap, causes before symptoms."""
+        found = [(finding, loss) for finding in self.summary.findings if (loss := all_rules()[finding.id].loss)]
+        return sorted(found, key=lambda pair: (pair[1].symptom, not all_rules()[pair[0].id].supersedes))
+
+    def has(self, finding_id: str) -> bool:
+        return any(finding.id == finding_id for finding in self.summary.findings)
 
 
 def side_of(name: str, summary: Summary) -> Side:

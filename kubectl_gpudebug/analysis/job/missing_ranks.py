@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from kubectl_gpudebug.analysis.causes.ranks import Rank, ranges
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.units import listed
@@ -65,9 +65,11 @@ def _not_running(roster: Roster) -> Iterator[Finding]:
             yield Finding(
                 id=MISSING,
                 severity=severity,
-                title=f"{_subject(members)} {'have' if members[1:] else 'has'} {words}",
+                title=f"{_named(members)} {'have' if members[1:] else 'has'} {words}",
                 evidence=(*details[:_REASONS_AT_MOST], f"{running} of {len(roster.members)} pods are running"),
                 fix=f"See why with: kubectl {verb} {_arguments(members[0], roster)}",
+                subject=Subject(pod=members[0].pod),
+                cause=state,
             )
 
 
@@ -78,9 +80,11 @@ def _exited(roster: Roster, summaries: Sequence[Summary]) -> Iterator[Finding]:
         yield Finding(
             id=MISSING,
             severity="warning",
-            title=f"{_subject(failed)} ended during the trace",
+            title=f"{_named(failed)} ended during the trace",
             evidence=tuple(f"{each.pod}: {ends[each] or 'its processes exited'}" for each in failed[:_REASONS_AT_MOST]),
             fix=f"See why with: kubectl logs {_arguments(failed[0], roster)}",
+            subject=Subject(pod=failed[0].pod),
+            cause="exited",
         )
 
 
@@ -108,9 +112,10 @@ def _unreachable(roster: Roster, summaries: Sequence[Summary]) -> Iterator[Findi
         yield Finding(
             id=UNREACHABLE,
             severity="info",
-            title=f"{_subject(members)} could not be traced",
+            title=f"{_named(members)} could not be traced",
             evidence=tuple(causes[:_REASONS_AT_MOST]),
             fix=f"For the next step, run: kubectl gpu-debug explain {_arguments(members[0], roster)}",
+            subject=Subject(pod=members[0].pod),
         )
 
 
@@ -126,6 +131,7 @@ def _gap(peers: Sequence[Rank]) -> Iterator[Finding]:
                 title=f"No process has rank {ranges(gap)}",
                 evidence=(f"The pods that were traced hold ranks {ranges(numbers)}",),
                 fix="If the selector covers the whole job, that rank has exited or never started: read the pods' logs.",
+                subject=Subject(rank=gap[0]),
             )
 
 
@@ -133,7 +139,7 @@ def _shortfall(roster: Roster) -> int:
     return max(0, (roster.wanted or 0) - len(roster.members))
 
 
-def _subject(members: Sequence[Member]) -> str:
+def _named(members: Sequence[Member]) -> str:
     return units.capitalized(listed([on_node(member) for member in members]))
 
 

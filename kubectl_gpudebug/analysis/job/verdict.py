@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.ranks import Rank, ranks_of
-from kubectl_gpudebug.analysis.diagnosis import importance
+from kubectl_gpudebug.analysis.diagnosis import hides, importance
 from kubectl_gpudebug.analysis.job.groups import Group, group
 from kubectl_gpudebug.analysis.job.missing_ranks import absences, absent, on_node
 from kubectl_gpudebug.analysis.job.roster import Member, Roster
@@ -31,8 +31,7 @@ def judge_job(roster: Roster, summaries: Sequence[Summary]) -> Job:
     ranks = [ranks_of(summary) if summary.duration_s >= LEAST_DURATION_S else [] for summary in summaries]
     peers = [rank for each in ranks for rank in each] if _work_together(ranks) else []
     wait = collective_wait.find_wait(peers, absent(roster, summaries))
-    involved = {rank.pod for rank in (*wait.stragglers, *wait.waiters)} if wait else set()
-    own = [_without_symptoms(summary) if summary.target.pod in involved else summary for summary in summaries]
+    own = [_without_symptoms(summary, wait.finding) if wait else summary for summary in summaries]
 
     of_the_job = [*([wait.finding] if wait else []), *absences(roster, summaries, peers)]
     findings = _oddest_first(of_the_job, list(_of_the_pods(roster.members, own)), len(summaries))
@@ -61,9 +60,11 @@ def _work_together(ranks_by_pod: Sequence[Sequence[Rank]]) -> bool:
     return len(set(every)) == len(every)
 
 
-def _without_symptoms(summary: Summary) -> Summary:
-    explained = (collective_wait.ID, *collective_wait.SYMPTOMS)
-    return replace(summary, findings=tuple(finding for finding in summary.findings if finding.id not in explained))
+def _without_symptoms(summary: Summary, wait: Finding) -> Summary:
+    """The job's wait replaces what its pod could make of it alone."""
+    involved = summary.target.pod in {subject.pod for subject in (wait.subject, *wait.affected)}
+    kept = (each for each in summary.findings if not (involved and (each.id == wait.id or hides(wait, each))))
+    return replace(summary, findings=tuple(kept))
 
 
 def _oddest_first(
@@ -96,7 +97,8 @@ def _of_the_pods(members: Sequence[Member], summaries: Sequence[Summary]) -> Ite
         else:
             where = f"In {listed([member.pod for member, _ in found])}; the figures are from {on_node(worst)}"
             title = f"In {len(found)} of {len(members)} pods: {finding.title}"
-            yield replace(finding, title=title, evidence=(*finding.evidence, where)), len(found)
+            others = (*finding.affected, *(each.subject for _, each in found if each is not finding))
+            yield replace(finding, title=title, evidence=(*finding.evidence, where), affected=others), len(found)
 
 
 def _doubt(members: Sequence[Member], summaries: Sequence[Summary]) -> str | None:

@@ -40,14 +40,22 @@ class Change(msgspec.Struct, frozen=True):
     finding: Finding
 
 
+_Key = tuple[str, int | None]
+
+
+def _key(finding: Finding) -> _Key:
+    """Ranks share a key, since the one that leads a shared finding changes with the noise."""
+    return finding.id, finding.subject.pid if finding.subject.rank is None else None
+
+
 class Watch:
     def __init__(self) -> None:
         self.fold = Fold()
         self.current = CurrentVerdict()
         self._recent = RecentFold(self.fold)
         self._judged_at_ns = 0
-        self._shown: dict[str, list[Finding]] = {}
-        self._contrary: dict[str, int] = {}  # judgements in a row that went against what is shown
+        self._shown: dict[_Key, list[Finding]] = {}
+        self._contrary: dict[_Key, int] = {}  # judgements in a row that went against what is shown
         self._doubts = 0
 
     def add(self, record: Record) -> list[Change]:
@@ -75,34 +83,34 @@ class Watch:
             return whole.summary, check(whole)
         recent = self._recent.fold.evidence()
         lasting = check(whole, lambda rule: not _is_of_the_moment(rule))
-        known = {finding.id for finding in lasting}
+        known = set(map(_key, lasting))
         lately = check(recent, lambda rule: rule.kind is Kind.FAULT or _is_of_the_moment(rule))
-        return recent.summary, lasting + [finding for finding in lately if finding.id not in known]
+        return recent.summary, lasting + [finding for finding in lately if _key(finding) not in known]
 
     def _settle(self, findings: tuple[Finding, ...]) -> Iterator[Change]:
-        found: defaultdict[str, list[Finding]] = defaultdict(list)
+        found: defaultdict[_Key, list[Finding]] = defaultdict(list)
         for finding in findings:
-            found[finding.id].append(finding)
-        self._contrary = {id: self._contrary.get(id, 0) + 1 for id in found.keys() ^ self._shown.keys()}
-        for id in [id for id in self._shown if self._contrary.get(id, 0) >= CLEAR_AFTER]:
-            del self._contrary[id]
-            yield from (Change("cleared", finding) for finding in self._shown.pop(id))
-        for id, same in found.items():
-            if id in self._shown:
-                is_news = importance(same[0])[0] < importance(self._shown[id][0])[0]
-            elif not (is_news := same[0].severity == "critical" or self._contrary[id] >= RAISE_AFTER):
+            found[_key(finding)].append(finding)
+        self._contrary = {key: self._contrary.get(key, 0) + 1 for key in found.keys() ^ self._shown.keys()}
+        for key in [key for key in self._shown if self._contrary.get(key, 0) >= CLEAR_AFTER]:
+            del self._contrary[key]
+            yield from (Change("cleared", finding) for finding in self._shown.pop(key))
+        for key, same in found.items():
+            if key in self._shown:
+                is_news = importance(same[0])[0] < importance(self._shown[key][0])[0]
+            elif not (is_news := same[0].severity == "critical" or self._contrary[key] >= RAISE_AFTER):
                 continue
-            self._shown[id] = same
-            self._contrary.pop(id, None)
+            self._shown[key] = same
+            self._contrary.pop(key, None)
             if is_news:
                 yield from (Change("raised", finding) for finding in same)
 
     def _current_verdict(self, latest: Summary) -> CurrentVerdict:
         before = self.current
-        leader = before.findings[0].id if before.findings else None
+        leader = _key(before.findings[0]) if before.findings else None
 
         def place(finding: Finding) -> tuple[int, int, float, str]:
-            lead_pct = _LEAD_PCT if finding.id == leader else 0
+            lead_pct = _LEAD_PCT if _key(finding) == leader else 0
             return importance(replace(finding, cost_pct=(finding.cost_pct or 0) + lead_pct))
 
         findings = tuple(sorted((finding for same in self._shown.values() for finding in same), key=place))

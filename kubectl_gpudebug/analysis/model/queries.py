@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from kubectl_gpudebug.analysis.model.finding import Subject
 from kubectl_gpudebug.analysis.model.host import ThreadState
 from kubectl_gpudebug.analysis.model.summary import CallSummary, GpuSummary, ProcessSummary, Summary
 from kubectl_gpudebug.records.apis import Operation
@@ -10,6 +11,12 @@ from kubectl_gpudebug.records.host import Origin
 
 def process_label(process: ProcessSummary) -> str:
     return "a process" if process.pid is None else f"process {process.pid}"
+
+
+def subject_of(process: ProcessSummary) -> Subject:
+    only_gpu = process.gpu_uuids[0] if process.gpu_uuids and len(process.gpu_uuids) == 1 else None
+    gpu = (process.pace and process.pace.gpu_uuid) or only_gpu
+    return Subject(pod=process.pod, pid=process.pid, rank=process.rank, gpu=gpu)
 
 
 def origin_of(process: ProcessSummary) -> Origin:

@@ -94,6 +94,7 @@ class ProcessSummary(msgspec.Struct, frozen=True, kw_only=True):
     pace: ProcessPace | None = None
     host: ProcessHost | None = None
     python: Sites | None = None
+    server: str | None = None  # the inference server that a profile shows it to be
 
 
 class XidSummary(msgspec.Struct, frozen=True, kw_only=True):

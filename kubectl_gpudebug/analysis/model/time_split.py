@@ -1,8 +1,10 @@
 """Where the time went: for a GPU, a process and a thread."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
+
+KernelClass = Literal["matrix", "attention", "elementwise", "communication", "copies", "other"]
 
 
 class ThreadTime(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,25 +4,14 @@ import ipaddress
 import re
 from collections.abc import Iterable
 
+from kubectl_gpudebug.analysis.catalog.miners import MINER_PROGRAM, POOL_HOST, POOL_PORTS
 from kubectl_gpudebug.analysis.model.queries import origin_of
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.security.provenance import endpoint, own_sighting
 from kubectl_gpudebug.records.security import SeenFlow, Sightings
 from kubectl_gpudebug.text.units import clipped
 
-# Other services use these too (5555 is ZeroMQ's favourite), so they count only on a public address.
-_POOL_PORTS = frozenset({3333, 3334, 4444, 5555, 6060, 7777, 9999, 10128, 12020, 14433, 14444, 20128, 45700})
-_POOL_HOST = re.compile(
-    r"(^|\.)(stratum[\w-]*|\w*miners|nanopool|ethermine|f2pool|nicehash|minexmr|supportxmr|moneroocean|hashvault"
-    r"|woolypooly|unmineable|flypool|viabtc|antpool|kryptex|miningpoolhub|c3pool|k1pool)\.[\w.-]+$",
-    re.IGNORECASE,
-)
 _STRATUM_URL = re.compile(r"\bstratum\d?\+(tcp|ssl|tls|tcps)://", re.IGNORECASE)
-_MINER = re.compile(
-    r"xmrig(-\w+)?|xmr-stak(-\w+)?|t-rex|rigel|miniz|srbminer(-multi)?|wildrig(-multi)?"
-    r"|(cc|eth|kawpow|nb|lol|g|bz|phoenix|nano|teamred|kaspa-|onezero)miner",
-    re.IGNORECASE,
-)
 
 
 def miner_command(process: ProcessSummary, sightings: Sightings | None) -> str | None:
@@ -31,7 +20,7 @@ def miner_command(process: ProcessSummary, sightings: Sightings | None) -> str |
     if _STRATUM_URL.search(f"{command} {seen.arguments if seen else ''}"):
         return "its command line names a Stratum mining pool"
     for path in (origin.executable or "", command.partition(" ")[0]):
-        if _MINER.fullmatch(name := path.rpartition("/")[2]):
+        if MINER_PROGRAM.fullmatch(name := path.rpartition("/")[2]):
             return f"its program has a miner's name, {clipped(name)}"
     return None
 
@@ -45,7 +34,7 @@ def pool_connection(process: ProcessSummary) -> str | None:
 
 def pool_flow(flows: Iterable[SeenFlow]) -> str | None:
     for flow in flows:
-        if _POOL_HOST.search(flow.name or "") or _on_pool_port(flow.address, flow.port):
+        if POOL_HOST.search(flow.name or "") or _on_pool_port(flow.address, flow.port):
             peer = endpoint(flow.name or flow.address, flow.port)
             return f"{flow.tool} saw the pod call {peer}, which looks like a mining pool"
     return None
@@ -56,7 +45,7 @@ def calls_the_internet(process: ProcessSummary) -> bool:
 
 
 def _on_pool_port(address: str, port: int | None) -> bool:
-    return port in _POOL_PORTS and _is_public(address)
+    return port in POOL_PORTS and _is_public(address)
 
 
 def _is_public(address: str) -> bool:

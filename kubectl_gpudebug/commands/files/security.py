@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kubectl_gpudebug.analysis.learn_baseline import learn
 from kubectl_gpudebug.analysis.model.summary import Summary
-from kubectl_gpudebug.analysis.security.learning import learn
 from kubectl_gpudebug.commands.files.baseline import baseline_text, read_baseline
 from kubectl_gpudebug.commands.files.event_formats import HUBBLE, TETRAGON, Format
 from kubectl_gpudebug.commands.files.output import OutputFile

@@ -120,8 +120,7 @@ def _diagnosis(current: CurrentVerdict) -> Iterator[Sample]:
     for finding in current.findings:
         gravest.setdefault(finding.id, finding.severity)
     for rank, (id, severity) in enumerate(gravest.items(), start=1):
-        category = "security" if id in metrics.SECURITY_FINDINGS else all_rules()[id].kind.name.lower()
-        yield Sample(metrics.FINDING, (id, severity, category), 1)
+        yield Sample(metrics.FINDING, (id, severity, all_rules()[id].category), 1)
         yield Sample(metrics.FINDING_RANK, (id,), rank)
     yield from known(metrics.TIME, ("gpu_busy",), current.time.gpu_busy_pct, per_unit=100)
     yield from known(metrics.TIME, ("host_stall",), current.time.host_stall_pct, per_unit=100)

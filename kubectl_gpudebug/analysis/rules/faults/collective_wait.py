@@ -11,14 +11,14 @@ from statistics import median, median_high
 
 from kubectl_gpudebug.analysis.causes.ranks import Rank, ranks_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.rules.faults import hung
+from kubectl_gpudebug.analysis.rules.risks import under_loaded
+from kubectl_gpudebug.analysis.rules.slowdowns import idle, sync_bound
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.units import listed
-
-ID = "collective-wait"
-SYMPTOMS = ("hung", "sync-bound", "idle", "under-loaded")
 
 CRITICAL_QUIET_S = 10.0
 LEAST_BUSY_GAP_PCT = 15
@@ -69,18 +69,26 @@ def _for_a_stopped_rank(peers: Sequence[Rank], blocked: Sequence[Rank]) -> Wait 
     if first.activity == "exited":
         why = [f"{first.name} exited during the trace"]
         fix = "Read why in its log. The others wait until NCCL times out, so restart the job."
-        return _wait(_severity(blocked), title, why + _blocked(blocked), fix, stragglers, blocked)
+        return _wait("exited", _severity(blocked), title, why + _blocked(blocked), fix, stragglers, blocked)
     where = f", and is in {first.place}" if first.place else ", and is outside CUDA"
     why = [f"{first.name} made no CUDA call for {first.quiet_s:.0f} s{where}", *_blocked(blocked)]
     written = first.host.disk_written_bytes_per_s if first.host else None
     if written and written >= CHECKPOINT_BYTES_PER_S:
         title += f", which writes {units.throughput(written)}, perhaps a checkpoint"
-        return _wait("info", title, why, "If this is frequent, save asynchronously or in shards.", stragglers, blocked)
+        return _wait(
+            "checkpoint",
+            "info",
+            title,
+            why,
+            "If this is frequent, save asynchronously or in shards.",
+            stragglers,
+            blocked,
+        )
     fix = (
         f"Find what {first.name} waits for{f' in {first.place}' if first.place else ''}: check the storage and the "
         "data loader's workers on its node. The others need no fix."
     )
-    return _wait(_severity(blocked), title, why, fix, stragglers, blocked)
+    return _wait("straggler", _severity(blocked), title, why, fix, stragglers, blocked)
 
 
 def _for_an_absent_rank(peers: Sequence[Rank], blocked: Sequence[Rank], absent: Sequence[str]) -> Wait | None:
@@ -89,7 +97,7 @@ def _for_an_absent_rank(peers: Sequence[Rank], blocked: Sequence[Rank], absent: 
     why = ["Every rank that was traced is waiting, so the one they wait for is likely to be among the others"]
     title = f"{_wait_for(blocked)} a peer, probably {listed(absent)}"
     fix = "Look at that pod and its node first. The others wait until NCCL times out, so restart the job."
-    return _wait(_severity(blocked), title, why + _blocked(blocked), fix, (), blocked)
+    return _wait(None, _severity(blocked), title, why + _blocked(blocked), fix, (), blocked)
 
 
 def _out_of_step(peers: Sequence[Rank]) -> Wait | None:
@@ -105,7 +113,7 @@ def _out_of_step(peers: Sequence[Rank]) -> Wait | None:
         "Make every rank call the same collectives in the same order; look for a branch on the rank or its data. "
         "TORCH_DISTRIBUTED_DEBUG=DETAIL reports a mismatch."
     )
-    return _wait(_severity(peers), title, why, fix, odd, others)
+    return _wait("mismatch", _severity(peers), title, why, fix, odd, others)
 
 
 def _for_a_slow_rank(ranks: Sequence[Rank]) -> Wait | None:
@@ -132,7 +140,7 @@ def _for_a_slow_rank(ranks: Sequence[Rank]) -> Wait | None:
         f"Speed up the host side of {first.name}{f' at {first.place}' if first.place else ''}: compare its share of "
         "the data, and its node's CPU and storage, with its peers'."
     )
-    return _wait("warning", title, why, fix, stragglers, waiters, cost_pct)
+    return _wait("straggler", "warning", title, why, fix, stragglers, waiters, cost_pct)
 
 
 def _for_the_network(ranks: Sequence[Rank]) -> Wait | None:
@@ -156,10 +164,13 @@ def _for_the_network(ranks: Sequence[Rank]) -> Wait | None:
         "Check the link's speed, and with NCCL_DEBUG=INFO why NCCL uses sockets: give the pods an RDMA device, or "
         "point NCCL_SOCKET_IFNAME at a faster interface. Or send less, by accumulating gradients."
     )
-    return _wait("warning", "The ranks seem to wait for the network: NCCL runs over TCP sockets", why, fix, (), ranks)
+    return _wait(
+        "network", "warning", "The ranks seem to wait for the network: NCCL runs over TCP sockets", why, fix, (), ranks
+    )
 
 
 def _wait(
+    cause: str | None,
     severity: Severity,
     title: str,
     why: Sequence[str],
@@ -169,7 +180,18 @@ def _wait(
     cost_pct: float | None = None,
 ) -> Wait:
     evidence = tuple(map(units.capitalized, why))
-    finding = Finding(id=ID, severity=severity, title=title, evidence=evidence, fix=fix, cost_pct=cost_pct)
+    ranks = [rank.subject for rank in (*stragglers, *waiters)]
+    finding = Finding(
+        id=RULE.id,
+        severity=severity,
+        title=title,
+        evidence=evidence,
+        fix=fix,
+        cost_pct=cost_pct,
+        subject=ranks.pop(0) if stragglers else Subject(),
+        cause=cause,
+        affected=tuple(ranks),
+    )
     return Wait(finding, stragglers, waiters)
 
 
@@ -223,4 +245,11 @@ def _names(ranks: Sequence[Rank]) -> str:
     return listed([rank.whereabouts for rank in ranks])
 
 
-RULE = Rule(ID, Kind.FAULT, check, supersedes=SYMPTOMS, excuses=True)
+RULE = Rule(
+    "collective-wait",
+    Kind.FAULT,
+    check,
+    supersedes=(hung.RULE.id, sync_bound.RULE.id, idle.RULE.id, under_loaded.RULE.id),
+    excuses=True,
+    loss=Loss("waits for its peers", ("stalls", "busy")),
+)

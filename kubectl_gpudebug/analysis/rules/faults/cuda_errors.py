@@ -1,15 +1,15 @@
 """Errors that matter: returned by calls, raised by the driver as Xids, or logged before we came."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorClass, classify
-from kubectl_gpudebug.analysis.catalog.xids import XidClass, explain_xid
+from kubectl_gpudebug.analysis.catalog.cuda_errors import ERROR_ADVICE, ErrorClass, classify
+from kubectl_gpudebug.analysis.catalog.xids import XID_ADVICE, explain_xid
 from kubectl_gpudebug.analysis.causes import pod_history
 from kubectl_gpudebug.analysis.causes.failed_allocations import REPEATED_FAILURES, shortage
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
-from kubectl_gpudebug.analysis.model.queries import fullest, gpu_label
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
+from kubectl_gpudebug.analysis.model.queries import fullest, gpu_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import ErrorSummary, Summary
 from kubectl_gpudebug.records.pod import PodHistory
@@ -20,42 +20,7 @@ CARRIED_ON_SPANS = 3
 LEAST_LOST_CALLS = 10
 LEAST_LOST_SHARE = 0.01
 
-_CAUSES: dict[pod_history.Cause, tuple[str, str]] = {
-    "hardware": (
-        "a GPU hardware fault",
-        "Cordon the node and restart the job on another. Reset the GPU, and replace it if the fault returns.",
-    ),
-    "sticky": (
-        "a fatal kernel fault",
-        "After such a fault every CUDA call fails until the process is restarted. "
-        "To find the kernel, run with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer.",
-    ),
-    "out-of-memory": (
-        "running out of GPU memory",
-        "Lower the batch size or sequence length, or checkpoint activations. "
-        "If much is reserved but unused, set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-    ),
-    "shared-memory": (
-        "running out of shared memory",
-        "Mount an emptyDir with medium: Memory at /dev/shm, which is 64 MiB by default, or use fewer loader workers.",
-    ),
-    "set-up": (
-        "a CUDA set-up error",
-        "Check that the pod has a GPU, that the image suits this GPU and driver, and that CUDA starts after any fork.",
-    ),
-    "nccl": (
-        "an NCCL error",
-        "The cause is often on another rank: run explain -l on the whole job, and set NCCL_DEBUG=WARN.",
-    ),
-    "other": ("a CUDA error", "Check the failing call's arguments. CUDA_LAUNCH_BLOCKING=1 makes it fail at its line."),
-}
 _PINNED_FIX = "Pin less host memory (fewer loader workers or prefetched batches), or raise resources.limits.memory."
-_XIDS: dict[XidClass, tuple[Severity, str, str]] = {
-    "hardware": ("critical", "a hardware fault", _CAUSES["hardware"][1]),
-    "application": ("warning", "an application fault", f"The GPU itself is probably sound. {_CAUSES['sticky'][1]}"),
-    "other": ("warning", "a driver error", "Read the full message on the node: dmesg | grep Xid"),
-    "notice": ("info", "a notice", "If it repeats, drain the node and reset the GPU when convenient."),
-}
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -71,8 +36,19 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         yield from _logged(summary, summary.history)
 
 
-def _finding(severity: Severity, title: str, evidence: list[str], fix: str) -> Finding:
-    return Finding(id=RULE.id, severity=severity, title=title, evidence=tuple(filter(None, evidence))[:3], fix=fix)
+def _finding(
+    severity: Severity, title: str, evidence: list[str], fix: str, cause: str, subjects: Sequence[Subject] = ()
+) -> Finding:
+    return Finding(
+        id=RULE.id,
+        severity=severity,
+        title=title,
+        evidence=tuple(filter(None, evidence))[:3],
+        fix=fix,
+        subject=subjects[0] if subjects else Subject(),
+        cause=None if cause == "other" else cause,
+        affected=tuple(subjects[1:]),
+    )
 
 
 def _rows(errors: list[ErrorSummary]) -> list[str]:
@@ -86,11 +62,18 @@ def _failed(summary: Summary, kind: ErrorClass, errors: list[ErrorSummary]) -> I
         lost = [e for e in errors if e.api in work and e.count >= max(LEAST_LOST_CALLS, LEAST_LOST_SHARE * work[e.api])]
         severity = "warning" if lost or kind == "set-up" else "info"
         errors = lost or errors
-    what, fix = _CAUSES[kind]
+    what, fix = ERROR_ADVICE[kind]
     failed = [process for process in summary.processes if any(classify(e) == kind for e in process.errors or ())]
     names = [f"{units.NA if p.pid is None else p.pid}{' (exited)' if p.exited else ''}" for p in failed[:8]]
     title = f"{units.counted(sum(error.count for error in errors), 'call')} failed with {what}"
-    yield _finding(severity, title, [*_rows(errors), f"In process {', '.join(names)}" if names else ""], fix)
+    yield _finding(
+        severity,
+        title,
+        [*_rows(errors), f"In process {', '.join(names)}" if names else ""],
+        fix,
+        kind,
+        list(map(subject_of, failed)),
+    )
 
 
 def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[Finding]:
@@ -113,19 +96,26 @@ def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[F
     if not short.on_host and (gpu := fullest(summary.gpus)):
         lines.append(f"{gpu_label(gpu)} peaked at {units.memory(gpu.memory_peak_bytes, gpu.memory_total_bytes)}")
     title = f"{units.counted(short.failures, 'call')} ran out of {memory} memory{outcome}"
-    yield _finding(severity, title, lines, _PINNED_FIX if short.on_host else _CAUSES["out-of-memory"][1])
+    cause, fix = (
+        ("pinned-memory", _PINNED_FIX) if short.on_host else ("out-of-memory", ERROR_ADVICE["out-of-memory"][1])
+    )
+    subjects = [subject_of(process) for process in summary.processes if shortage(process).failures]
+    yield _finding(severity, title, lines, fix, cause, subjects)
 
 
 def _xids(summary: Summary) -> Iterator[Finding]:
     """Only the gravest class, since one fault sets off several Xids."""
-    for kind, (severity, what, fix) in _XIDS.items():
+    for kind, (severity, what, fix) in XID_ADVICE.items():
         if seen := [(gpu, xid) for gpu in summary.gpus for xid in gpu.xids if explain_xid(xid.code)[0] == kind]:
             lines = [
                 f"Xid {xid.code} on {gpu.uuid}, {units.counted(xid.count, 'time')}: {explain_xid(xid.code)[1]}"
                 for gpu, xid in seen[:2]
             ]
             lines.append("An Xid names no process, and those from before the attach are unknown")
-            yield _finding(severity, f"{gpu_label(seen[0][0])} reported Xid {seen[0][1].code}, {what}", lines, fix)
+            gpus = list(dict.fromkeys(Subject(gpu=gpu.uuid) for gpu, _ in seen))
+            yield _finding(
+                severity, f"{gpu_label(seen[0][0])} reported Xid {seen[0][1].code}, {what}", lines, fix, kind, gpus
+            )
             return
 
 
@@ -160,7 +150,7 @@ def _logged(summary: Summary, history: PodHistory) -> Iterator[Finding]:
         severity, errors, title = "info", logged, "The log reports {what} {logged}"
     else:
         return
-    what, fix = _CAUSES[pod_history.cause_of(errors[0])]
+    what, fix = ERROR_ADVICE[pod_history.cause_of(errors[0])]
     ended = pod_history.ago(history.termination.age_s if history.termination else None)
     lines = [f"Log: {e.text}" + (f" ({e.count:,} times)" if e.count > 1 else "") for e in errors[:2]]
     yield _finding(
@@ -168,7 +158,8 @@ def _logged(summary: Summary, history: PodHistory) -> Iterator[Finding]:
         title.format(what=what, ended=ended, logged=pod_history.ago(errors[0].age_s)),
         [*lines, pod_history.ending(history) if errors is fatal else ""],
         f"{fix} The whole log: {pod_history.logs_command(summary.target, previous=errors[0].previous)}",
+        pod_history.cause_of(errors[0]),
     )
 
 
-RULE = Rule("cuda-errors", Kind.FAULT, check)
+RULE = Rule("cuda-errors", Kind.FAULT, check, counters=("faults",))

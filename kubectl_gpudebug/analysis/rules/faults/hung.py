@@ -1,13 +1,22 @@
 """The job has stopped making progress, whatever the GPU's utilisation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from kubectl_gpudebug.analysis.causes.no_progress import GPU_BUSY_PCT, Cause, NoProgress, no_progress, whereabouts
+from kubectl_gpudebug.analysis.causes.no_progress import (
+    GPU_BUSY_PCT,
+    Cause,
+    NoProgress,
+    no_progress,
+    uses_gpu,
+    whereabouts,
+)
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_process
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
-from kubectl_gpudebug.analysis.model.queries import process_label
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
+from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.summary import ProcessSummary
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, launch_bound, sync_bound
 from kubectl_gpudebug.text import units
 
 CRITICAL_S = 30.0
@@ -25,7 +34,7 @@ _ADVICE: dict[Cause, tuple[str, str]] = {
         "Look for Xid errors in the node's kernel log, and for a kernel that loops or waits for a peer.",
     ),
     "storage": ("it waits for storage", "Check the pod's volumes: a network file system may have stopped answering."),
-    "input": (
+    "loader": (
         "it waits for data",
         "Check the data source and the loader's workers. With DataLoader(timeout=...) such a wait becomes an error.",
     ),
@@ -54,6 +63,9 @@ def _whole_job(evidence: Evidence, stuck: NoProgress) -> Finding:
         title=f"No progress for {at_least}{stuck.quiet.quiet_s:.0f} s: {reason}",
         evidence=(_who(stuck), *_utilization(stuck), *_ruled_out(evidence)),
         fix=fix,
+        subject=subject_of(stuck.processes[0]),
+        cause=stuck.cause,
+        affected=_others(stuck.processes[0], filter(uses_gpu, evidence.summary.processes)),
     )
 
 
@@ -70,7 +82,14 @@ def _some_processes(stuck: NoProgress) -> Finding:
         title=f"{who} has made no progress for {stuck.quiet.quiet_s:.0f} s: {reason}",
         evidence=(_who(stuck), "Another process still makes calls, so the totals and utilisation hide this"),
         fix=fix,
+        subject=subject_of(stuck.processes[0]),
+        cause=stuck.cause,
+        affected=_others(stuck.processes[0], stuck.processes),
     )
+
+
+def _others(first: ProcessSummary, processes: Iterable[ProcessSummary]) -> tuple[Subject, ...]:
+    return tuple(subject_of(process) for process in processes if process is not first)
 
 
 def _who(stuck: NoProgress) -> str:
@@ -100,4 +119,11 @@ def _ruled_out(evidence: Evidence) -> Iterator[str]:
         yield "No checkpoint is being written, and no compiler is running"
 
 
-RULE = Rule("hung", Kind.FAULT, check, supersedes=("input-starved", "launch-bound", "sync-bound"))
+RULE = Rule(
+    "hung",
+    Kind.FAULT,
+    check,
+    supersedes=(input_starved.RULE.id, launch_bound.RULE.id, sync_bound.RULE.id),
+    counters=("activity", "faults"),
+    loss=Loss("makes no progress", stopped=True),
+)

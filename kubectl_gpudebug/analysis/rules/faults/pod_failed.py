@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kubectl_gpudebug.analysis.catalog.pod_failures import EXIT_CODES, POD_REASONS
 from kubectl_gpudebug.analysis.causes import pod_history
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity
@@ -13,37 +14,6 @@ _STARTING = (None, "ContainerCreating", "PodInitializing", "SchedulingGated")
 _OF_THE_CONTAINER = (*_STARTING, "CrashLoopBackOff", "RunContainerError")
 # A back-off only repeats that it keeps failing, and some nodes give the others to every pod.
 _NO_CAUSE = ("BackOff", "DNSConfigForming", "MissingClusterDNS")
-_NO_IMAGE = ("The image cannot be pulled", "Check the image's name and tag, and the pod's imagePullSecrets.")
-_REASONS = {
-    "Unschedulable": (
-        "The pod cannot be scheduled",
-        "Free or add a node with what it asks for, or change its requests, node selector or tolerations.",
-    ),
-    "Evicted": (
-        "The pod was evicted",
-        "Raise its request and limit for the resource named above to what it really uses, then recreate it.",
-    ),
-    "UnexpectedAdmissionError": (
-        "The node refused the pod",
-        "Check the node's GPU device plugin and that its GPUs are healthy, then recreate the pod.",
-    ),
-    "PreemptionByScheduler": ("The pod was preempted", "Give it a higher priorityClassName, or add capacity."),
-    "ErrImagePull": _NO_IMAGE,
-    "ImagePullBackOff": _NO_IMAGE,
-    "ErrImageNeverPull": _NO_IMAGE,
-    "InvalidImageName": _NO_IMAGE,
-}
-_EXIT_CODES = {
-    0: "It exits at once without an error, so run it as a Job, or give it a command that stays up.",
-    126: "Its command cannot be executed: check the file's mode and architecture.",
-    127: "Its command was not found: check the command and the image.",
-    128: "The runtime could not start it: check the command, the mounts and the node's GPU runtime.",
-    134: "It aborted (SIGABRT).",
-    135: "It got SIGBUS, which often means that /dev/shm is full.",
-    137: "It was killed (SIGKILL), as after a failed liveness probe or when the node runs out of memory.",
-    139: "It crashed (SIGSEGV); PYTHONFAULTHANDLER=1 prints where.",
-    143: "It was told to stop (SIGTERM), as after a failed liveness probe or in a drain.",
-}
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -56,14 +26,18 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     ]
     describe = f"See: {pod_history.kubectl('describe pod', target)}"
     severity: Severity = "warning" if running else "critical"
+    cause: str | None = None
     if history.reason not in _OF_THE_CONTAINER:
-        title, fix = _REASONS.get(history.reason or "", (f"The pod cannot run: {history.reason}", describe))
+        cause, title, fix = POD_REASONS.get(
+            history.reason or "", (None, f"The pod cannot run: {history.reason}", describe)
+        )
         lines = [history.message, pod_history.ending(history)]
     elif end and (end.exit_code or history.reason == "CrashLoopBackOff"):
         if pod_history.fatal_errors(history):
             return
         severity = "info" if running and not pod_history.is_recent(end.age_s) else severity
         title, fix = _died(history, target)
+        cause = "host-memory" if end.reason == "OOMKilled" else None
         lines = [pod_history.ending(history)]
     elif history.state == "waiting" and events:
         severity, title, fix, lines = "warning", f"The pod has not started: {events[0].reason}", describe, []
@@ -75,7 +49,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if event.message != history.message
     ]
     shown = tuple(line for line in lines if line)[:3] or (f"Its phase is {history.phase}",)
-    yield Finding(id=RULE.id, severity=severity, title=title, evidence=shown, fix=fix)
+    yield Finding(id=RULE.id, severity=severity, title=title, evidence=shown, fix=fix, cause=cause)
 
 
 def _died(history: PodHistory, target: Target) -> tuple[str, str]:
@@ -95,9 +69,9 @@ def _died(history: PodHistory, target: Target) -> tuple[str, str]:
         title = "The container keeps exiting"
     else:
         title = f"The container {'restarted' if history.state == 'running' else 'failed'} {pod_history.ago(end.age_s)}"
-    hint = "" if end.exit_code is None else _EXIT_CODES.get(end.exit_code, "")
+    hint = "" if end.exit_code is None else EXIT_CODES.get(end.exit_code, "")
     read = pod_history.logs_command(target, previous=history.state != "terminated")
     return title, f"{hint} Read its last lines: {read}".strip()
 
 
-RULE = Rule("pod-failed", Kind.FAULT, check)
+RULE = Rule("pod-failed", Kind.FAULT, check, counters=("faults",))

@@ -6,7 +6,7 @@ from statistics import median
 
 from kubectl_gpudebug.analysis.aggregate.gpu_sharing import SMALLEST_TENANT_BYTES
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.queries import gpu_label
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import GpuSummary
@@ -76,7 +76,9 @@ def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[f
         f"The memory of {gpu_label(gpu)} grows by {units.size(bytes_per_s * 60)} a minute, "
         f"and would be full in about {units.period(full_in_s)}"
     )
-    return full_in_s, Finding(id=RULE.id, severity=severity, title=title, evidence=tuple(lines), fix=_FIX)
+    return full_in_s, Finding(
+        id=RULE.id, severity=severity, title=title, evidence=tuple(lines), fix=_FIX, subject=Subject(gpu=gpu.uuid)
+    )
 
 
 def _is_working(part: Sequence[Span], gpu: GpuSummary) -> bool:

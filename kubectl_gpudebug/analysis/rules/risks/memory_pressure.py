@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis.aggregate.gpu_sharing import SMALLEST_TENANT_BYTES
 from kubectl_gpudebug.analysis.causes.failed_allocations import REPEATED_FAILURES, shortage
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding, Subject
 from kubectl_gpudebug.analysis.model.queries import fullest, gpu_label, peak_pct
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.text import units
@@ -40,6 +40,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         title=f"The memory of {gpu_label(gpu)} is {units.percent(peak_pct(gpu))} full",
         evidence=tuple(lines),
         fix=fix,
+        subject=Subject(gpu=gpu.uuid),
     )
 
 

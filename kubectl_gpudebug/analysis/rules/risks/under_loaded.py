@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.causes.no_progress import NOTICE_S, no_progress, whereabouts
 from kubectl_gpudebug.analysis.causes.serving import listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.queries import process_label
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, launch_bound, sync_bound
 from kubectl_gpudebug.text import units
 
 LEAST_WAITING_PCT = 10.0
@@ -24,16 +27,21 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if stuck := no_progress(evidence):
         if stuck.cause == "requests":
             title = f"The server has had no request for {stuck.quiet.quiet_s:.0f} s"
-            yield _finding(title, whereabouts(stuck.processes[0]), stuck.processes[0])
+            finding = _finding(title, whereabouts(stuck.processes[0]), stuck.processes[0])
+            yield replace(
+                finding,
+                affected=tuple(subject_of(p) for p in summary.processes if p.calls and p is not stuck.processes[0]),
+            )
         return
-    # Beside a job that is starved, a server's waits must not hide the job's.
-    waiting = [process for process in summary.processes if process.calls and _waiting_pct(process) >= LEAST_WAITING_PCT]
-    if summary.duration_s < NOTICE_S or not waiting or not all(map(_serves, waiting)):
-        return
-    process = max(waiting, key=_waiting_pct)
+    for process in summary.processes if summary.duration_s >= NOTICE_S else ():
+        if process.calls and _waiting_pct(process) >= LEAST_WAITING_PCT and _serves(process):
+            yield _between_requests(process)
+
+
+def _between_requests(process: ProcessSummary) -> Finding:
     stalls = process.python.stalls if process.python else ()
     idle_pct = 100 - ((process.pace and process.pace.time.gpu_busy_pct) or 0)
-    yield _finding(
+    return _finding(
         f"The server waits for requests, and its GPU is idle {units.percent(idle_pct)} of the time",
         f"Between requests, {process_label(process)} is at {stalls[0].place}"
         if stalls
@@ -56,7 +64,23 @@ def _waiting_pct(process: ProcessSummary) -> float:
 def _finding(title: str, where: str, process: ProcessSummary) -> Finding:
     ports = listening_ports(process)
     listening = [f"It listens on port {', '.join(map(str, ports[:4]))}"] if ports else []
-    return Finding(id=RULE.id, severity="info", title=title, evidence=(where, *listening), fix=_FIX)
+    return Finding(
+        id=RULE.id,
+        severity="info",
+        title=title,
+        evidence=(where, *listening),
+        fix=_FIX,
+        subject=subject_of(process),
+        cause="requests",
+    )
 
 
-RULE = Rule("under-loaded", Kind.RISK, check, supersedes=("input-starved", "launch-bound", "sync-bound"), excuses=True)
+RULE = Rule(
+    "under-loaded",
+    Kind.RISK,
+    check,
+    supersedes=(input_starved.RULE.id, launch_bound.RULE.id, sync_bound.RULE.id),
+    excuses=True,
+    counters=("activity",),
+    loss=Loss("gets fewer requests", ("stalls", "between-calls")),
+)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding, Subject
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.model.queries import gpu_label
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
@@ -27,6 +27,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         evidence=(f"No load, no process and next to no memory in use on {', '.join(map(gpu_label, unused))}",),
         fix="Spread the work (torchrun --nproc-per-node, or a server's tensor-parallel size), check "
         f"CUDA_VISIBLE_DEVICES, or lower the nvidia.com/gpu limit to {working}.",
+        subject=Subject(gpu=unused[0].uuid),
+        affected=tuple(Subject(gpu=gpu.uuid) for gpu in unused[1:]),
     )
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
-from kubectl_gpudebug.analysis.model.queries import process_label
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
+from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.security.downloads import Outflow, Spike, find_spike
@@ -31,8 +31,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         f"{units.throughput(spike.size_bytes / spike.duration_s)} for {spike.duration_s:.1f} s, against "
         f"{units.throughput(spike.usual_bytes_per_s)} {usual}"
     )
-    if summary.processes:
-        reader = max(summary.processes, key=_downloaded_bytes)
+    if reader := max(summary.processes, key=_downloaded_bytes, default=None):
         rates += f"; most by {process_label(reader)} (connections: {connections(reader)})"
     outflows = (
         f"Beyond the usual, {_extra(spike.written)} went to disk and {_extra(spike.sent)} to the "
@@ -44,6 +43,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         title=f"{at_least}{units.size(spike.size_bytes)} was copied off the GPU{outcome}",
         evidence=(rates, outflows, *sighted(evidence.latest(Sightings))),
         fix=fix,
+        subject=subject_of(reader) if reader else Subject(),
     )
 
 
@@ -87,4 +87,4 @@ def _downloaded_bytes(process: ProcessSummary) -> int:
     return sum(copy.bytes for copy in process.copies or () if copy.direction == "DtoH")
 
 
-RULE = Rule("d2h-spike", Kind.RISK, check)
+RULE = Rule("d2h-spike", Kind.RISK, check, security=True, counters=("link",))

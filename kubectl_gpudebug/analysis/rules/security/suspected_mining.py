@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kubectl_gpudebug.analysis.catalog.mining_kernels import names_mining
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.queries import process_label
+from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.security.approval import approver
@@ -61,6 +61,8 @@ def _judge(process: ProcessSummary, evidence: Evidence) -> Finding | None:
         title=f"{process_label(process).capitalize()} {claim} cryptocurrency, going by its {' and '.join(signs)}",
         evidence=(units.capitalized(why), *provenance(process, evidence)),
         fix=_FIX,
+        subject=subject_of(process),
+        cause="mining",
     )
 
 
@@ -86,4 +88,4 @@ def _describe(loop: Loop) -> str:
     )
 
 
-RULE = Rule("suspected-mining", Kind.FAULT, check)
+RULE = Rule("suspected-mining", Kind.FAULT, check, security=True, counters=("activity",))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.queries import origin_of, process_label
+from kubectl_gpudebug.analysis.model.finding import Finding, Subject
+from kubectl_gpudebug.analysis.model.queries import origin_of, process_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
 from kubectl_gpudebug.analysis.security.approval import approver
@@ -49,6 +49,7 @@ def _strangers(evidence: Evidence, baseline: Baseline) -> Iterator[Finding]:
         evidence=(f"{why}; see {process_label(culprit)}", *provenance(culprit, evidence)) if culprit else (why,),
         fix="If the workload has changed on purpose, add these to the baseline file, where * stands for any text, or "
         "learn it again with --save-baseline. If not, find out who started the process.",
+        subject=subject_of(culprit) if culprit else Subject(),
     )
 
 
@@ -86,4 +87,4 @@ def _unchecked(summary: Summary, baseline: Baseline) -> Iterator[Finding]:
         )
 
 
-RULE = Rule("unapproved-kernel", Kind.RISK, check)
+RULE = Rule("unapproved-kernel", Kind.RISK, check, security=True)

@@ -2,10 +2,17 @@
 
 from collections.abc import Iterator
 
+from kubectl_gpudebug.analysis.catalog.cuda_functions import function_named
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.queries import operation_rate, scaled_per_s, time_in_pct, utilizations_pct
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.queries import (
+    operation_rate,
+    scaled_per_s,
+    subject_of,
+    time_in_pct,
+    utilizations_pct,
+)
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.text import units
 
@@ -27,13 +34,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     # One flush of a cache frees hundreds of blocks, but only once.
     if sum(bool(span.calls["free"]) for span in working) < max(LEAST_SPANS, len(working) / 3):
         return
-    found = [finding for process in evidence.summary.processes if (finding := _churn(process, evidence))]
-    if found:
-        yield max(found, key=lambda finding: (finding.severity != "info", finding.cost_pct or 0))
+    yield from filter(None, (_churn(process, evidence) for process in evidence.summary.processes))
 
 
 def _churn(process: ProcessSummary, evidence: Evidence) -> Finding | None:
-    calls = [call for call in process.calls or () if call.operation in ("alloc", "free") and "Async" not in call.api]
+    of_memory = (call for call in process.calls or () if call.operation in ("alloc", "free"))
+    calls = [call for call in of_memory if not function_named(call.api).queued]
     per_s = min(operation_rate(calls, "alloc"), operation_rate(calls, "free"))
     timed = all(call.total_ns is not None for call in calls)
     time_pct = time_in_pct(calls)
@@ -51,14 +57,18 @@ def _churn(process: ProcessSummary, evidence: Evidence) -> Finding | None:
     ]
     lines.append(f"Each free waits for the GPU to finish its queue; the GPU was busy {units.percent(busy_pct)}")
     took = f", which takes {units.percent(time_pct)} of the time" if timed else ""
+    on_host = function_named(calls[0].api).on_host
+    whose = f" ({subject_of(process).label})" if sum(bool(p.calls) for p in evidence.summary.processes) > 1 else ""
     return Finding(
         id=RULE.id,
         severity="info" if (busy_pct or 0) >= BUSY_PCT else "warning",
-        title=f"Memory is allocated and freed {units.rate(per_s)} times a second{took}",
+        title=f"Memory is allocated and freed {units.rate(per_s)} times a second{took}{whose}",
         evidence=tuple(lines),
-        fix=_HOST_FIX if "Host" in calls[0].api else _DEVICE_FIX,
+        fix=_HOST_FIX if on_host else _DEVICE_FIX,
         cost_pct=round(min(time_pct, 100 - (busy_pct or 0)), 1) if timed else None,
+        subject=subject_of(process),
+        cause="pinning" if on_host else "allocations",
     )
 
 
-RULE = Rule("alloc-churn", Kind.SLOWDOWN, check)
+RULE = Rule("alloc-churn", Kind.SLOWDOWN, check, loss=Loss("allocates memory in its hot loop", ("between-calls",)))

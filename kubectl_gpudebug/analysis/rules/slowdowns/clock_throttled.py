@@ -1,14 +1,14 @@
 """A working GPU runs slower than it could, because of heat or power."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kubectl_gpudebug.analysis.catalog.throttle_reasons import LOW_POWER_MODELS, THROTTLE_REASONS
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding, Severity
+from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.queries import gpu_label
 from kubectl_gpudebug.analysis.model.readings import Mean
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import GpuSummary
 from kubectl_gpudebug.analysis.model.timeline import Span
 from kubectl_gpudebug.text import units
@@ -19,26 +19,6 @@ LEAST_COST_PCT = 5
 LEAST_SHARE_WITHOUT_CLOCKS = 0.25
 NORMAL_CAPPED_CLOCK = 0.85
 LOW_CAPPED_CLOCK = 0.65
-
-_COOL = "Move the job to another node, and have this one's fans, airflow and heat sink checked."
-# Gravest first. NVML sets hardware-slowdown together with either of the two before it.
-_REASONS = {
-    "hardware-thermal": ("overheating", _COOL),
-    "power-brake": (
-        "the node's power brake",
-        "Move the job to another node, and have this one's power supply checked.",
-    ),
-    "hardware-slowdown": (
-        "a hardware slowdown",
-        "Move the job, and have this node's cooling and power supply checked.",
-    ),
-    "software-thermal": ("heat", _COOL),
-    "power-cap": (
-        "its power limit",
-        "Compare the limit with the default, on the node: nvidia-smi -q -d POWER. If lower, raise it: nvidia-smi -pl.",
-    ),
-}
-_LOW_POWER_MODELS = re.compile(r"\b(T4G?|P4|L4|A2|A10G?|A16)\b")  # built to run far below their top clock
 
 
 @dataclass(frozen=True)
@@ -55,14 +35,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     slowed = [
         slowdown
         for gpu in evidence.summary.gpus
-        for reason in _REASONS
+        for reason in THROTTLE_REASONS
         if reason in (gpu.throttle_reasons or ()) and (slowdown := _measure(gpu, reason, evidence.timeline))
     ]
     if not slowed:
         return
     worst = max(slowed, key=lambda each: (each.severity != "info", each.reason != "power-cap", each.cost_pct or 0))
     gpu = worst.gpu
-    cause, fix = _REASONS[worst.reason]
+    cause, fix = THROTTLE_REASONS[worst.reason]
     title = f"{gpu_label(gpu)} is slowed by {cause}"
     if worst.clock_mhz and gpu.max_sm_clock_mhz:
         title += f" to {units.percent(100 * worst.clock_mhz / gpu.max_sm_clock_mhz)} of its top clock"
@@ -77,7 +57,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if worst.severity == "info":
         fix = f"This is usual under heavy load. {fix}"
     yield Finding(
-        id=RULE.id, severity=worst.severity, title=title, evidence=tuple(lines), fix=fix, cost_pct=worst.cost_pct
+        id=RULE.id,
+        severity=worst.severity,
+        title=title,
+        evidence=tuple(lines),
+        fix=fix,
+        cost_pct=worst.cost_pct,
+        subject=Subject(gpu=gpu.uuid),
+        cause=worst.reason,
     )
 
 
@@ -108,9 +95,15 @@ def _measure(gpu: GpuSummary, reason: str, timeline: Sequence[Span]) -> _Slowdow
     cost_pct = round(busy_slowed / samples * (1 - speed), 1)
     if cost_pct < LEAST_COST_PCT or (reason == "power-cap" and speed >= NORMAL_CAPPED_CLOCK):
         return None
-    by_design = _LOW_POWER_MODELS.search(gpu.name or "") or "application-clocks" in (gpu.throttle_reasons or ())
+    by_design = LOW_POWER_MODELS.search(gpu.name or "") or "application-clocks" in (gpu.throttle_reasons or ())
     usual = reason == "power-cap" and (speed >= LOW_CAPPED_CLOCK or by_design)
     return _Slowdown(gpu, reason, "info" if usual else "warning", share, clock.value, cost_pct)
 
 
-RULE = Rule("clock-throttled", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "clock-throttled",
+    Kind.SLOWDOWN,
+    check,
+    counters=("activity",),
+    loss=Loss("runs on a GPU that has been slowed", ("busy",)),
+)

@@ -7,8 +7,9 @@ from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, launch_bound
 from kubectl_gpudebug.text import units
 
 LEAST_THROTTLED_PCT = 20.0
@@ -58,6 +59,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         ),
         fix=_fix(summary, host, limit, demand),
         cost_pct=round(min(paused_pct, idle_pct), 1),
+        cause="cpu-limit",
     )
 
 
@@ -102,4 +104,10 @@ def _cpus(cores: float) -> str:
     return f"{round(cores, 3):g} CPU{'s' * (cores != 1)}"
 
 
-RULE = Rule("cpu-throttled", Kind.SLOWDOWN, check, supersedes=("input-starved", "launch-bound"))
+RULE = Rule(
+    "cpu-throttled",
+    Kind.SLOWDOWN,
+    check,
+    supersedes=(input_starved.RULE.id, launch_bound.RULE.id),
+    loss=Loss("is held back by its CPU limit", ("stalls", "between-calls")),
+)

@@ -14,7 +14,8 @@ from kubectl_gpudebug.analysis.causes.no_progress import (
 from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.queries import subject_of
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.text import units
 
 MOST_IDLE_PCT = 5.0
@@ -52,6 +53,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             title=f"The GPU has had no work for {stuck.quiet.quiet_s:.0f} s, {meanwhile}",
             evidence=(whereabouts(stuck.processes[0]) + holding, *_host_work(stuck.quiet)),
             fix=fix,
+            subject=subject_of(stuck.processes[0]),
+            cause=None if stuck.cause == "unknown" else stuck.cause,
         )
 
 
@@ -82,4 +85,6 @@ def _host_work(quiet: QuietPeriod) -> Iterator[str]:
         yield f"The container {', and '.join(doings)}"
 
 
-RULE = Rule("idle", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "idle", Kind.SLOWDOWN, check, counters=("activity",), loss=Loss("holds its GPU and does nothing", stopped=True)
+)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.breakdown.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
 from kubectl_gpudebug.analysis.causes.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
+from kubectl_gpudebug.analysis.causes.serving import decodes
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 
 LEAST_STALL_PCT = 10.0
@@ -18,22 +20,24 @@ LONGEST_SCHEDULING_NS = 20_000_000
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    feeder = worst_feeder(evidence.summary, _cost_pct, LEAST_STALL_PCT)
-    if feeder is None:
-        return
-    host, own = evidence.summary.host or HostSummary(), feeder.process.host or ProcessHost()
+    for feeder in losing_feeders(evidence.summary, _cost_pct, LEAST_STALL_PCT):
+        yield _finding(feeder, evidence.summary)
+
+
+def _finding(feeder: Feeder, summary: Summary) -> Finding:
+    host, own = summary.host or HostSummary(), feeder.process.host or ProcessHost()
     source = source_of(host, own, feeder.stall_pct)
     bound = "at least " * (feeder.pace.time.host_stall_pct is None)
     waits_for = "input" if _is_fed(feeder) else "the host"
-    finding = Finding(
-        id=RULE.id,
-        severity="warning",
-        title=feeder.titled(f"The GPU waits for {waits_for} {bound}{units.percent(feeder.stall_pct)} of the time"),
-        evidence=tuple(filter(None, (_stalls(feeder), _source(source, host, own), _shm(host)))),
-        fix=_fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
-        cost_pct=round(feeder.stall_pct, 1),
+    finding = feeder.finding(
+        RULE.id,
+        f"The GPU waits for {waits_for} {bound}{units.percent(feeder.stall_pct)} of the time",
+        (_stalls(feeder), _source(source, host, own), _shm(host)),
+        _fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
+        feeder.stall_pct,
+        cause=None,
     )
-    yield feeder.noting_cpu_waits(finding, host)
+    return feeder.noting_cpu_waits(finding, host)
 
 
 def _cost_pct(feeder: Feeder) -> float:
@@ -60,7 +64,7 @@ def _serves_requests(feeder: Feeder) -> bool:
     pace = feeder.pace
     long = (pace.typical_stall_ns or 0) > LONGEST_SCHEDULING_NS
     reads_per_s = (feeder.tiny_reads and feeder.tiny_reads.per_s) or 0
-    return feeder.decodes and not (long and (pace.stalls_per_s or 0) * 2 > (pace.steps_per_s or reads_per_s))
+    return decodes(feeder.process) and not (long and (pace.stalls_per_s or 0) * 2 > (pace.steps_per_s or reads_per_s))
 
 
 def _stalls(feeder: Feeder) -> str:
@@ -121,4 +125,10 @@ def _fix(source: Source | None, host: HostSummary, own: ProcessHost) -> str:
 
 _HOST_FIX = "Move the host's work between launches to another thread or process, or onto the GPU."
 
-RULE = Rule("input-starved", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "input-starved",
+    Kind.SLOWDOWN,
+    check,
+    counters=("activity",),
+    loss=Loss("stalls waiting for input", ("stalls",), symptom=True),
+)

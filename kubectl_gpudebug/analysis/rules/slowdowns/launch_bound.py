@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.breakdown.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
+from kubectl_gpudebug.analysis.causes.serving import decodes
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 
 LEAST_IDLE_PCT = 15.0
@@ -13,9 +15,11 @@ LEAST_LAUNCHES_PER_S = 500
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    feeder = worst_feeder(evidence.summary, _cost_pct, LEAST_IDLE_PCT)
-    if feeder is None:
-        return
+    for feeder in losing_feeders(evidence.summary, _cost_pct, LEAST_IDLE_PCT):
+        yield _finding(feeder, evidence.summary)
+
+
+def _finding(feeder: Feeder, summary: Summary) -> Finding:
     launches_per_s, pace = feeder.rate("launch"), feeder.pace
     kernel_ns = (pace.time.gpu_busy_pct or 0) / 100 * 1e9 / launches_per_s
     lines = [f"{units.rate(launches_per_s)} launches a second"]
@@ -29,20 +33,22 @@ def check(evidence: Evidence) -> Iterator[Finding]:
             f"The busiest thread spends {units.percent(thread.launch_pct)} of its time in launches and "
             f"{units.percent(thread.outside_pct)} outside CUDA, so the GPU's queue runs dry"
         )
-    finding = Finding(
-        id=RULE.id,
-        severity="warning",
-        title=feeder.titled(f"The GPU waits for the next launch {units.percent(feeder.launch_pct)} of the time"),
-        evidence=tuple(lines),
-        fix="Give each launch more work with a larger batch, or launch less: "
-        'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.',
-        cost_pct=round(feeder.launch_pct, 1),
+    title = f"The GPU waits for the next launch {units.percent(feeder.launch_pct)} of the time"
+    fix = "Give each launch more work with a larger batch, or launch less: "
+    fix += 'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.'
+    return feeder.noting_cpu_waits(
+        feeder.finding(RULE.id, title, lines, fix, feeder.launch_pct, "launches"), summary.host
     )
-    yield feeder.noting_cpu_waits(finding, evidence.summary.host)
 
 
 def _cost_pct(feeder: Feeder) -> float:
-    return feeder.launch_pct if feeder.rate("launch") >= LEAST_LAUNCHES_PER_S and not feeder.decodes else 0.0
+    return feeder.launch_pct if feeder.rate("launch") >= LEAST_LAUNCHES_PER_S and not decodes(feeder.process) else 0.0
 
 
-RULE = Rule("launch-bound", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "launch-bound",
+    Kind.SLOWDOWN,
+    check,
+    counters=("activity",),
+    loss=Loss("loses more time between launches", ("between-calls",), symptom=True),
+)

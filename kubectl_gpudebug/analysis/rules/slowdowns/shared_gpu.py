@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.finding import Finding, Subject
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
 from kubectl_gpudebug.analysis.model.queries import gpu_label
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import GpuSummary
+from kubectl_gpudebug.analysis.rules.slowdowns import sync_bound, transfer_bound
 from kubectl_gpudebug.text import units
 
 LEAST_OTHERS_PCT = 25
@@ -40,6 +41,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         title=f"Another tenant keeps {gpu_label(gpu)} busy at least {units.percent(others_pct)} of the time",
         evidence=tuple(lines),
         fix=f"{fix} On the node, nvidia-smi lists the processes on it.",
+        subject=Subject(gpu=gpu.uuid),
+        cause="other-tenant",
     )
 
 
@@ -48,4 +51,11 @@ def _is_contended(gpu: GpuSummary) -> bool:
 
 
 # Syncs and copies wait out the other tenant's turns on the GPU.
-RULE = Rule("shared-gpu", Kind.SLOWDOWN, check, supersedes=("sync-bound", "transfer-bound"))
+RULE = Rule(
+    "shared-gpu",
+    Kind.SLOWDOWN,
+    check,
+    supersedes=(sync_bound.RULE.id, transfer_bound.RULE.id),
+    counters=("activity",),
+    loss=Loss("shares its GPU with another tenant", ("busy",)),
+)

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.breakdown.losses import Feeder, worst_feeder
+from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
+from kubectl_gpudebug.analysis.causes.serving import decodes
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.text import units
 
 LEAST_IDLE_PCT = 15.0
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    feeder = worst_feeder(evidence.summary, _cost_pct, LEAST_IDLE_PCT)
-    if feeder is None:
-        return
+    for feeder in losing_feeders(evidence.summary, _cost_pct, LEAST_IDLE_PCT):
+        yield _finding(feeder)
+
+
+def _finding(feeder: Feeder) -> Finding:
     launches_per_sync = feeder.rate("launch", "graph") / feeder.syncs_per_s
     often = f"{units.rate(feeder.syncs_per_s)} syncs a second, with {units.rate(launches_per_sync)} launches for each"
     if (python := feeder.process.python) and python.syncs:
@@ -27,20 +30,22 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         )
         fix = "Keep values on the GPU and read them every so many steps: take .item(), .cpu(), print() and `if tensor`"
         fix += " out of the loop."
+        cause = "reads"
     else:
         fix = "Take synchronize() out of the loop, and check that CUDA_LAUNCH_BLOCKING is not set."
-    yield Finding(
-        id=RULE.id,
-        severity="warning",
-        title=feeder.titled(f"Frequent syncs leave the GPU idle {units.percent(feeder.sync_pct)} of the time"),
-        evidence=tuple(lines),
-        fix=fix,
-        cost_pct=round(feeder.sync_pct, 1),
-    )
+        cause = "syncs"
+    title = f"Frequent syncs leave the GPU idle {units.percent(feeder.sync_pct)} of the time"
+    return feeder.finding(RULE.id, title, lines, fix, feeder.sync_pct, cause)
 
 
 def _cost_pct(feeder: Feeder) -> float:
-    return feeder.sync_pct if feeder.rate("launch", "graph") and not feeder.decodes else 0.0
+    return feeder.sync_pct if feeder.rate("launch", "graph") and not decodes(feeder.process) else 0.0
 
 
-RULE = Rule("sync-bound", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "sync-bound",
+    Kind.SLOWDOWN,
+    check,
+    counters=("activity",),
+    loss=Loss("loses more time to syncs", ("between-calls",)),
+)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.breakdown.losses import copy_time_ns, worst_feeder
+from kubectl_gpudebug.analysis.breakdown.losses import Feeder, copy_time_ns, losing_feeders
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.rule import Kind, Rule
+from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.text import units
 
 LEAST_COPYING_PCT = 25.0
@@ -26,15 +26,18 @@ _WITHIN = ("within GPU memory", "Work in place: look for .clone(), .copy_() and 
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    feeder = worst_feeder(evidence.summary, lambda feeder: feeder.copy_pct, LEAST_COPYING_PCT)
-    if feeder is None or not feeder.process.copies:
-        return
-    copies = max(feeder.process.copies, key=copy_time_ns)
+    for feeder in losing_feeders(
+        evidence.summary, lambda feeder: feeder.copy_pct if feeder.process.copies else 0, LEAST_COPYING_PCT
+    ):
+        yield _finding(feeder)
+
+
+def _finding(feeder: Feeder) -> Finding:
+    copies = max(feeder.process.copies or (), key=copy_time_ns)
     route, fix = _ROUTES.get(copies.direction, _WITHIN)
-    yield Finding(
-        id=RULE.id,
-        severity="warning",
-        title=feeder.titled(f"The GPU waits for copies {route} {units.percent(feeder.copy_pct)} of the time"),
+    return feeder.finding(
+        RULE.id,
+        f"The GPU waits for copies {route} {units.percent(feeder.copy_pct)} of the time",
         evidence=(
             f"{units.throughput(copies.bytes_per_s)} in {units.rate(copies.per_s)} copies a second, "
             f"of {units.size(copies.bytes / max(1, copies.count))} on average",
@@ -43,7 +46,14 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         ),
         fix=fix,
         cost_pct=feeder.copy_pct,
+        cause="copies",
     )
 
 
-RULE = Rule("transfer-bound", Kind.SLOWDOWN, check)
+RULE = Rule(
+    "transfer-bound",
+    Kind.SLOWDOWN,
+    check,
+    counters=("link",),
+    loss=Loss("loses more time to copies", ("between-calls", "busy"), symptom=True),
+)

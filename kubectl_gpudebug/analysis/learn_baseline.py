@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
 from kubectl_gpudebug.analysis.model.queries import launch_rate, origin_of
 from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.rules.security import suspected_mining
 from kubectl_gpudebug.analysis.security.approval import exactly
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.security import Baseline
@@ -14,7 +15,7 @@ _DIRECTIONS = ("HtoD", "DtoH", "DtoD", "PtoP")
 
 def learn(summaries: Sequence[Summary]) -> Baseline:
     """Approves what any of them did, at the highest of their rates."""
-    if any(finding.id == "suspected-mining" for summary in summaries for finding in summary.findings):
+    if any(finding.id == suspected_mining.RULE.id for summary in summaries for finding in summary.findings):
         raise GpuDebugError(
             "no baseline was saved, because it would approve a process that is suspected of mining",
             "Deal with that finding first, or learn from a pod that is known to be clean.",
