@@ -15,7 +15,7 @@ IN_CI = os.environ.get("CI") == "true"
 # For each folder or file: what its tests need, and why this machine lacks it (or None).
 NEEDS = {
     "probes": ("root and BPF", why_no_bpf),
-    "findings": ("root and BPF", why_no_bpf),
+    "end_to_end": ("root and BPF", why_no_bpf),
     "browser": ("a browser", why_no_browser),
     "cluster": ("a cluster", why_unprivileged),
     "cluster/test_krew.py": ("micromamba", why_no_micromamba),

@@ -1,6 +1,5 @@
-"""Runs a simulator scenario under the real agent, and gives the diagnosis."""
+"""Runs a simulator scenario under the real agent, and reads a diagnosis."""
 
-from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.totals import Interval
 from tests.gpusim.node import install_driver
@@ -21,10 +20,6 @@ def trace_scenario(directory, name, *arguments, seconds=4.0, state=None, **reque
             "the trace",
         )
     return trace.records
-
-
-def diagnose_scenario(directory, name, *arguments, **options):
-    return summarize(trace_scenario(directory, name, *arguments, **options))
 
 
 def found(summary):

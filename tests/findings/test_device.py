@@ -1,12 +1,7 @@
-"""Findings about the GPU's clocks, memory, errors and tenants, through real probes."""
+"""Findings about the GPU's clocks, memory, errors and tenants."""
 
-from kubectl_gpudebug.analysis.summarize import summarize
-from kubectl_gpudebug.records.gpu import GpuSample, Xid
-from kubectl_gpudebug.records.totals import Interval
-from tests.findings.scenario import diagnose_scenario, found, warnings
-from tests.gpusim.node import inject_xid, install_driver, set_throttle
-from tests.gpusim.workload import Program, Workload, scenario_command
-from tests.probes.tracing import Trace
+from tests.findings.recorded import summary_of
+from tests.findings.scenario import found, warnings
 
 DEVICE_FINDINGS = {"clock-throttled", "alloc-churn", "memory-pressure", "memory-growth", "cuda-errors", "shared-gpu"}
 
@@ -16,8 +11,8 @@ def finding(summary, id):
     return next(each for each in summary.findings if each.id == id)
 
 
-def test_a_job_that_frees_its_scratch_and_keeps_its_outputs_churns_and_leaks(tmp_path):
-    summary = diagnose_scenario(tmp_path, "batch-inference", "malloc", "--keep-outputs")
+def test_a_job_that_frees_its_scratch_and_keeps_its_outputs_churns_and_leaks():
+    summary = summary_of("churn-and-leak")
 
     assert DEVICE_FINDINGS & set(warnings(summary)) == {"alloc-churn", "memory-growth"}, summary
     assert finding(summary, "alloc-churn").evidence[0].startswith("cuMemFree: ")
@@ -26,13 +21,8 @@ def test_a_job_that_frees_its_scratch_and_keeps_its_outputs_churns_and_leaks(tmp
     assert 3 <= minutes <= 11
 
 
-def test_a_pool_on_a_full_power_capped_gpu_with_benign_errors_and_an_idle_neighbour_raises_no_warning(tmp_path):
-    state = install_driver(tmp_path / "driver")
-    set_throttle(state, "power-cap")
-    with Workload(state) as neighbour:
-        neighbour.call("cuMemAlloc_v2", bytes=1 << 30)
-        arguments = ("pool", "--weights-share", "0.92")
-        summary = diagnose_scenario(tmp_path, "batch-inference", *arguments, state=state, seconds=3)
+def test_a_pool_on_a_full_power_capped_gpu_with_benign_errors_and_an_idle_neighbour_raises_no_warning():
+    summary = summary_of("pool-on-a-full-capped-gpu")
 
     (gpu,) = summary.gpus
     assert "power-cap" in gpu.throttle_reasons
@@ -43,16 +33,16 @@ def test_a_pool_on_a_full_power_capped_gpu_with_benign_errors_and_an_idle_neighb
     assert "clock-throttled" not in warnings(summary)
 
 
-def test_an_allocator_that_keeps_hitting_the_ceiling_is_under_pressure_but_neither_broken_nor_leaking(tmp_path):
-    summary = diagnose_scenario(tmp_path, "batch-inference", "cache", "--weights-share", "0.98", seconds=3)
+def test_an_allocator_that_keeps_hitting_the_ceiling_is_under_pressure_but_neither_broken_nor_leaking():
+    summary = summary_of("cache-at-the-ceiling")
 
     assert finding(summary, "memory-pressure").severity == "warning"
     assert "retries succeeded" in finding(summary, "cuda-errors").title
     assert not {"cuda-errors", "memory-growth"} & set(warnings(summary))
 
 
-def test_a_kernel_that_reads_out_of_bounds_needs_a_restart(tmp_path):
-    summary = diagnose_scenario(tmp_path, "batch-inference", "pool", "--bad-index-at", "20", seconds=2.5)
+def test_a_kernel_that_reads_out_of_bounds_needs_a_restart():
+    summary = summary_of("out-of-bounds")
 
     first = summary.findings[0]
     assert (first.id, first.severity) == ("cuda-errors", "critical")
@@ -60,19 +50,8 @@ def test_a_kernel_that_reads_out_of_bounds_needs_a_restart(tmp_path):
     assert "until the process is restarted" in first.fix
 
 
-def test_a_hot_failing_gpu_with_a_busy_neighbour_is_blamed_rather_than_the_job(tmp_path):
-    state = install_driver(tmp_path / "driver", memory_bytes=160 << 30)
-    set_throttle(state, "software-thermal")
-    with (
-        Program(scenario_command("training"), state),
-        Program(scenario_command("training"), state) as job,
-        Trace(job.pid, max_overhead_pct=5.0, trust_nvml=True) as trace,
-    ):
-        trace.wait(lambda: trace.all(GpuSample), "NVML")
-        inject_xid(state, 48)
-        trace.wait(lambda: trace.all(Xid), "the Xid")
-        trace.wait(lambda: len(trace.all(GpuSample)) >= 12 and len(trace.all(Interval)) >= 6, "the trace")
-    summary = summarize(trace.records)
+def test_a_hot_failing_gpu_with_a_busy_neighbour_is_blamed_rather_than_the_job():
+    summary = summary_of("hot-failing-shared-gpu")
 
     assert DEVICE_FINDINGS & set(warnings(summary)) == {"cuda-errors", "clock-throttled", "shared-gpu"}, summary
     assert summary.findings[0].title == "GPU 0 reported Xid 48, a hardware fault"

@@ -2,12 +2,13 @@ import pytest
 
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample
-from tests.findings.scenario import found, trace_scenario
+from tests.findings.recorded import records_of
+from tests.findings.scenario import found
 
 
 @pytest.fixture(scope="module")
-def training(tmp_path_factory):
-    return trace_scenario(tmp_path_factory.mktemp("node"), "training", seconds=2.5)
+def training():
+    return records_of("training")
 
 
 @pytest.mark.parametrize(
