@@ -1,5 +1,6 @@
 """Leaves out the tests that this machine cannot run, and says so. With CI=true, leaving one out is a failure."""
 
+import gc
 import os
 import signal
 from collections import Counter
@@ -63,6 +64,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.timeout(func_only=True))
+
+
+def pytest_collection_finish():
+    # Tests that build a million records would set off full collections, each walking every imported module.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

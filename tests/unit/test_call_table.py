@@ -1,4 +1,5 @@
 import gzip
+import sys
 
 import pytest
 
@@ -41,6 +42,7 @@ def test_a_table_that_cannot_be_played_is_refused_with_the_cause(tmp_path, conte
         read_table(tmp_path / "table")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the agent's demangler needs Linux")
 def test_a_demangled_name_becomes_a_symbol_with_the_same_words():
     symbol = symbol_of("void at::native::(anonymous namespace)::fill<4, at::native::Gelu>(int)")
     assert "at::native::fill<Gelu, int," in demangle([symbol])[symbol]

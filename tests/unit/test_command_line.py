@@ -10,6 +10,7 @@ from kubectl_gpudebug.commands.exit_status import meets, report_end
 from kubectl_gpudebug.commands.options import Threshold, parse_duration_s
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.trace import TraceEnd
+from tests.unit.in_process import gpu_debug
 
 
 def run(*arguments, python_flags=()):
@@ -26,7 +27,7 @@ def test_help_names_the_plugin_and_imports_nothing_heavy():
 
 
 def test_version_is_printed():
-    assert run("--version").stdout == f"kubectl gpu-debug {__version__}\n"
+    assert gpu_debug("--version").stdout == f"kubectl gpu-debug {__version__}\n"
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_version_is_printed():
     ["", "pod --pid 1", "svc/x", "pod --duration soon", "pod -o yaml", "--pid 1 -n ml", "--pid 1 --dry-run"],
 )
 def test_wrong_usage_exits_with_2(arguments):
-    result = run("attach", *arguments.split())
+    result = gpu_debug("attach", *arguments.split())
     assert (result.returncode, result.stdout) == (2, "")
     assert "Usage: kubectl gpu-debug attach" in result.stderr
 
@@ -47,11 +48,11 @@ def test_an_error_is_its_cause_and_a_next_step():
 
 @pytest.mark.parametrize("arguments", ["--debug attach pod", "attach pod --debug"])
 def test_debug_adds_the_traceback(arguments):
-    assert "Traceback" in run(*arguments.split()).stderr
+    assert "Traceback" in gpu_debug(*arguments.split()).stderr
 
 
 def test_an_error_cannot_control_the_terminal_or_forge_a_line():
-    said = run("attach", "pod", "--kubeconfig", "/x\x1b[2J\nTracing").stderr
+    said = gpu_debug("attach", "pod", "--kubeconfig", "/x\x1b[2J\nTracing").stderr
     assert "\x1b" not in said
     assert "\nTracing" not in said
 
@@ -110,4 +111,4 @@ with stopping_on_signals(lambda: print("stop", flush=True)):
 
 @pytest.mark.parametrize("arguments", ["attach pod -o=json", "-n ml --as=me attach pod", "attach pod --dry-run=server"])
 def test_flags_are_taken_as_kubectl_takes_them(arguments):
-    assert "no kubeconfig" in run(*arguments.split()).stderr
+    assert "no kubeconfig" in gpu_debug(*arguments.split()).stderr

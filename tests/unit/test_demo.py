@@ -10,7 +10,7 @@ from kubectl_gpudebug.records.events import EventBatch
 from tests.bed import demo as bed_demo
 from tests.demos import DEMOS
 from tests.findings.scenario import warnings
-from tests.unit.recorded import gpu_debug
+from tests.unit.in_process import gpu_debug
 
 
 @pytest.mark.parametrize("pod", DEMOS)

@@ -15,7 +15,8 @@ from kubectl_gpudebug.views.html.report import html_report
 from kubectl_gpudebug.views.perfetto import packets
 from kubectl_gpudebug.views.perfetto.trace import write_perfetto
 from tests.unit import traces
-from tests.unit.recorded import gpu_debug, saved
+from tests.unit.in_process import gpu_debug
+from tests.unit.recorded import saved
 from tests.unit.traces import EPOCH, GELU, SECOND, TARGET, batch, event, finished, interval, launches, name, training
 
 BEGINNING = (TARGET, traces.process(), traces.start())

@@ -55,6 +55,7 @@ def test_a_trace_gives_its_totals_in_base_units(node):
     assert "batch-size" not in scrape.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", [None, t.HOSTILE + '"\\} 1\nfake_metric 1\udc80' + "x" * 5000], ids=["plain", "hostile"]
 )

@@ -17,7 +17,7 @@ from tests.gpusim.build import build
 from tests.gpusim.scenarios.sim.arguments import api_of, knows
 from tests.gpusim.workload import LaunchLoop, Program, Workload, WorkloadError, scenario_command
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="the simulator needs Linux")]
 x86_only = pytest.mark.skipif(platform.machine() != "x86_64", reason="about x86-64 binaries")
 
 MS = 1_000_000

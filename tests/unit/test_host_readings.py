@@ -1,7 +1,9 @@
 """What the agent reads of the host, from fixture trees and from processes that the tests start."""
 
+import contextlib
 import hashlib
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -19,9 +21,9 @@ from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.records.host import Connection, HostSample
 from kubectl_gpudebug.records.totals import Interval
 from tests.bed.host import wait_for
-from tests.gpusim.workload import Program
 
 POD, MAIN, DEBUGGER = "kubepods/pod1", "kubepods/pod1/main", "kubepods/pod1/debugger"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and O_PATH")
 
 
 class Node:
@@ -184,6 +186,7 @@ def test_transports_follow_from_what_is_open_and_mapped(tmp_path, device, maps, 
     assert transports([f"/dev/infiniband/{device}"], maps, remote, tmp_path) == expected
 
 
+@on_linux
 def test_a_file_is_hashed_within_an_allowance_and_only_once(tmp_path):
     content = os.urandom(3 << 19)
     (tmp_path / "program").write_bytes(content)
@@ -194,6 +197,7 @@ def test_a_file_is_hashed_within_an_allowance_and_only_once(tmp_path):
     assert results == [None, *[hashlib.sha256(content).hexdigest()] * 2]
 
 
+@on_linux
 def test_only_regular_files_are_hashed(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     digests = Digests()
@@ -201,6 +205,7 @@ def test_only_regular_files_are_hashed(tmp_path):
     assert [digests.of(str(path)) for path in (tmp_path / "pipe", tmp_path, tmp_path / "gone")] == [None] * 3
 
 
+@contextlib.contextmanager
 def sleeper(thread_count):
     script = f"""
 import _thread, time
@@ -209,7 +214,12 @@ for _ in range({thread_count - 1}):
 print("ready", flush=True)
 time.sleep(600)
 """
-    return Program([sys.executable, "-c", script])
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "ready\n"
+            yield process
+        finally:
+            process.kill()
 
 
 def started_sampler(pid):
@@ -220,6 +230,7 @@ def started_sampler(pid):
     return sampler, lambda: list(sampler.sample([status], {1: status}, Interval(0, 0), time.monotonic_ns()))
 
 
+@on_linux
 def test_a_sample_reads_a_fixed_number_of_threads_and_samplers_do_not_mix(monkeypatch):
     reads, read_times = [], threads._read_times
     monkeypatch.setattr(threads, "_read_times", lambda *ids: reads.append(ids) or read_times(*ids))
@@ -235,6 +246,7 @@ def test_a_sample_reads_a_fixed_number_of_threads_and_samplers_do_not_mix(monkey
     assert not any(isinstance(record, HostSample) for record in sample_small())
 
 
+@on_linux
 def test_a_filesystem_that_stops_answering_costs_only_its_own_figure(monkeypatch):
     answering, stuck = threading.Event(), threading.Event()
     with sleeper(1) as program:

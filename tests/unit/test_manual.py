@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 
 import pytest
 import typer
@@ -11,9 +10,9 @@ import typer
 from kubectl_gpudebug.analysis.diagnosis import all_rules
 from kubectl_gpudebug.commands.demo import recording_of
 from kubectl_gpudebug.commands.main import app
-from tests.bed.cluster import PLUGIN
 from tests.bed.host import ROOT
 from tests.manual import PAGES, commands_in
+from tests.unit.in_process import gpu_debug
 
 COMMANDS = sorted({tuple(arguments) for page in PAGES for arguments in commands_in(page)})
 NEED_NO_CLUSTER = (
@@ -61,7 +60,7 @@ def test_a_command_that_needs_no_cluster_runs(arguments, tmp_path):
     given = set(tmp_path.iterdir())
     alone = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "GPU_DEBUG_IMAGE": "registry.example/gpu-debug:1"}
 
-    done = subprocess.run([PLUGIN, *arguments], cwd=tmp_path, env=alone, capture_output=True, text=True)
+    done = gpu_debug(*arguments, cwd=tmp_path, env=alone)
 
     assert done.returncode == 0, done.stderr
     assert done.stdout or set(tmp_path.iterdir()) > given

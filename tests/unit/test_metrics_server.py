@@ -10,6 +10,7 @@ import sys
 import threading
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from socketserver import BaseServer
 
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -29,6 +30,11 @@ LOOPBACK = "127.0.0.1"
 def _no_inherited_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_") or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def _servers_notice_a_shutdown_at_once(monkeypatch):
+    monkeypatch.setattr(BaseServer.serve_forever, "__defaults__", (0.01,))  # the poll interval, in seconds
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from kubectl_gpudebug.session.playback import Playback
 from kubectl_gpudebug.views.live.app import LiveApp
 from kubectl_gpudebug.views.live.canvas import Canvas
 from kubectl_gpudebug.views.live.feed import Feed
-from tests.unit.recorded import gpu_debug, saved
+from tests.unit.in_process import gpu_debug
+from tests.unit.recorded import saved
 from tests.unit.traces import finished, training
 
 

@@ -12,6 +12,7 @@ from kubectl_gpudebug.views.top.plain import Look, legend, tables_text
 from tests.dcgm_exporter import Device, scrape
 from tests.unit import fleets
 from tests.unit.fleets import pod
+from tests.unit.in_process import gpu_debug
 from tests.unit.test_command_line import run
 from tests.unit.traces import HOSTILE
 
@@ -83,7 +84,7 @@ def test_a_scrape_is_shown_alone_without_a_cluster_and_without_textual(saved):
 
 
 def test_a_namespace_narrows_a_scrape_and_json_has_every_field(saved):
-    document = json.loads(run("top", "--dcgm", saved, "-n", "ml", "-o", "json").stdout)
+    document = json.loads(gpu_debug("top", "--dcgm", saved, "-n", "ml", "-o", "json").stdout)
     assert list(document) == ["schema", "pods", "pending", "nodes", "sources", "notes"]
     (trainer,) = document["pods"]
     assert trainer["figures"]["utilization_pct"] == {"value": 20, "source": "dcgm", "age_s": None, "shared": False}
@@ -100,7 +101,7 @@ def test_a_piped_scrape_survives_a_cluster_that_does_not_answer(tmp_path):
         os.mkfifo(pipe := tmp_path / "pipe")
         threading.Thread(target=pipe.write_text, args=(scrape([Device(0, "trainer")]),), daemon=True).start()
 
-        done = run("top", "--dcgm", pipe, "--kubeconfig", config)
+        done = gpu_debug("top", "--dcgm", pipe, "--kubeconfig", config)
 
     assert "trainer" in done.stdout
     assert "this is the scrape alone: cannot reach" in done.stderr
@@ -118,6 +119,6 @@ def test_a_piped_scrape_survives_a_cluster_that_does_not_answer(tmp_path):
     ],
 )
 def test_what_cannot_be_done_is_refused(saved, arguments, code, said):
-    done = run("top", "--dcgm", saved, *arguments)
+    done = gpu_debug("top", "--dcgm", saved, *arguments)
     assert (done.returncode, done.stdout) == (code, "")
     assert said in done.stderr

@@ -91,7 +91,8 @@ def test_pages_share_a_connection_unless_the_server_drops_it(server, drops, conn
     assert len(set(server.listers)) == connections
 
 
-def test_a_watch_resumes_from_its_bookmark_and_lists_again_when_that_has_expired(server):
+def test_a_watch_resumes_from_its_bookmark_and_lists_again_when_that_has_expired(server, monkeypatch):
+    monkeypatch.setattr("kubectl_gpudebug.cluster.top.feed._LONGEST_PAUSE_S", 0.5)
     server.pods = [pod("a")]
     with Feed(server.api, Scope()) as feed:
 
