@@ -12,7 +12,8 @@ endif
 endif
 BED = $(AS_ROOT) $(BIN)/python -m tests.bed
 
-.PHONY: help demo demos test lint format bench score-trace test-torch test-vm gpu-check-pack gpu-check
+.PHONY: help demo demos record-findings test test-fast lint format bench score score-trace
+.PHONY: test-torch test-vm gpu-check-pack gpu-check
 .PHONY: krew screenshots cluster-up cluster-image cluster-shell cluster-down clean
 
 help: ## List these targets
@@ -25,6 +26,11 @@ demos: $(VENV) ## Record the bundled demos again (Linux, root)
 	@$(BED) prepare
 	$(AS_ROOT) $(BIN)/python -m tests.demos
 
+record-findings: $(VENV) ## Record the scenarios of tests/findings again, or only NAMES="..." (Linux, root)
+	@$(BED) prepare
+	$(AS_ROOT) $(BIN)/python -m tests.findings.record $(NAMES)
+	$(BIN)/pytest --quiet tests/findings
+
 test: $(VENV) ## Run every test that this machine can, and say which it cannot
 	@$(BIN)/python -m tests.bed prepare
 	@$(BIN)/python -m compileall -q kubectl_gpudebug tests  # under PYTHONDONTWRITEBYTECODE, each process would compile anew
@@ -34,6 +40,10 @@ else
 	$(BIN)/pytest -m "not alone" --numprocesses 4 --dist worksteal
 	$(BIN)/pytest -m alone || [ $$? = 5 ]  # 5: this machine can run none of them
 endif
+
+# Without cached bytecode, each worker would compile every module and test anew.
+test-fast: $(VENV) ## Run the tests that need no root, cluster, browser or network, in under a minute
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/findings tests/unit -m "not slow" --numprocesses logical --dist worksteal
 
 lint: $(VENV) ## Check style, types and the import rules
 	$(BIN)/ruff check .
@@ -54,6 +64,9 @@ bench: $(VENV) ## Measure start-up, detach and overhead (Linux, root)
 
 score-trace: $(VENV) ## Diagnose the call table TRACE=FILE, played on the simulator; RECORD=FILE saves it (Linux, root)
 	@$(AS_ROOT) $(BIN)/python -m tests.score $(if $(RECORD),--record "$(RECORD)") -- "$(TRACE)"
+
+score: $(VENV) ## Score the live estimator against the profiler traces and call tables in DIR=FOLDER
+	@$(BIN)/python -m tests.score.board -- "$(DIR)"
 
 test-torch: $(VENV) ## Trace real PyTorch over the simulator (installs 5 GB; Linux, root)
 	$(AS_ROOT) $(BIN)/python -m tests.torch
