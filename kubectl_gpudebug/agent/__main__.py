@@ -45,9 +45,9 @@ def _trace(request: TraceRequest, client: ClientLink) -> TraceEnd:
     if request.inside_pod:
         guard.volunteer()
     # Only now: until the guard is up, each megabyte that we import could be the one that gets the workload killed.
-    from kubectl_gpudebug.agent.run import Run
+    from kubectl_gpudebug.agent.run import trace
 
-    return Run(request, guard, client).trace()
+    return trace(request, guard, client)
 
 
 def _leave_regardless(client: ClientLink) -> None:

@@ -17,7 +17,8 @@ from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, allotted
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.record_sink import SafeSink, Sink
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.probe_loader import LoadedProbes, trace_start
+from kubectl_gpudebug.agent.probe_loader import LoadedProbes
+from kubectl_gpudebug.agent.trace_loop import TraceLoop
 from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, Target
@@ -82,7 +83,7 @@ class ContainerTrace:
         self.share = None
 
     def _watch(self, ending: ExitStack) -> None:
-        if not (processes := self._processes()):
+        if not (processes := self.processes()):
             return
         claim = allotted(Path("/proc", str(oldest(processes).pid)), self.devices)
         if not (processes := processes if claim else self._await_cuda()):
@@ -98,66 +99,70 @@ class ContainerTrace:
         self.share = share if claim or not self._setting.rig else None
         host = HostSampler(processes, container=True)
         ending.callback(host.close)
-        tracer = Tracer(self._setting.rig, outlet.emit) if self._setting.rig else None
-        if tracer:
-            ending.callback(tracer.leave)
-        else:
+        if not self._setting.rig:
             outlet.emit(BlindSpot("no-probes", self._setting.why_no_probes))
-        self._trace(processes, tracer, host, outlet, share)
-
-    def _trace(
-        self,
-        processes: list[ProcessStatus],
-        tracer: Tracer | None,
-        host: HostSampler,
-        outlet: SafeSink,
-        share: ContainerGpus,
-    ) -> None:
-        start_ns, cpu_ns = time.monotonic_ns(), time.thread_time_ns()
-        if tracer:
-            tracer.follow(processes)
-        host.start(processes, tracer.active if tracer else {}, time.monotonic_ns())
-        outlet.emit(trace_start(self._setting.rig, start_ns, processes))
-        going = True
-        while going and not outlet.closed:
-            going = self._rest(_TICK_NS)
-            if tracer:
-                tracer.steer()
-                tracer.drain_lookups()
-            if going and time.monotonic_ns() // _INTERVAL_NS == start_ns // _INTERVAL_NS:
-                continue
-            processes = self._processes() if going else []
-            share.pids = frozenset(self.container.pids)
-            if tracer:
-                tracer.follow(processes)
-            end_ns = time.monotonic_ns()
-            interval = tracer.collect(start_ns, end_ns) if tracer else Interval(start_ns, end_ns)
-            for record in host.sample(processes, tracer.active if tracer else {}, interval, time.monotonic_ns()):
-                outlet.emit(record)
-            start_ns, cpu_before_ns, cpu_ns = end_ns, cpu_ns, time.thread_time_ns()
-            outlet.emit(msgspec.structs.replace(interval, agent_cpu_ns=cpu_ns - cpu_before_ns))
-            if any(totals.calls for totals in interval.processes):
-                self.share = share
+        _MonitorLoop(self, self._setting.rig, host, outlet, share).run(processes)
 
     def _await_cuda(self) -> list[ProcessStatus]:
         """Empty if it is stopped first."""
         seen: set[object] = set()
         while True:
-            processes = self._processes()
+            processes = self.processes()
             code = {(process.incarnation, process.code_kb): process.pid for process in processes}
             if any(_maps_cuda(pid) for key, pid in code.items() if key not in seen):
                 return processes
             seen = set(code)
-            if not self._rest(_INTERVAL_NS):
+            if not self.rest(_INTERVAL_NS):
                 return []
 
-    def _rest(self, period_ns: int) -> bool:
+    def rest(self, period_ns: int) -> bool:
         """False once stopped. All containers wake together, so that one reading of the maps serves them all."""
         self.beat_s = time.monotonic()
         return not self._stopped.wait((period_ns - time.monotonic_ns() % period_ns) / 1e9)
 
-    def _processes(self) -> list[ProcessStatus]:
+    def processes(self) -> list[ProcessStatus]:
         return [status for pid in self.container.pids if (status := read_status(pid))]
+
+
+class _MonitorLoop(TraceLoop):
+    def __init__(
+        self, owner: ContainerTrace, probes: LoadedProbes | None, host: HostSampler, sink: SafeSink, gpus: ContainerGpus
+    ) -> None:
+        super().__init__(probes, host, sink.emit)
+        self._owner, self._sink, self._gpus = owner, sink, gpus
+        self._cpu_ns = time.thread_time_ns()
+
+    def run(self, processes: list[ProcessStatus]) -> None:
+        try:
+            self._attach(processes)
+            self._loop()
+            if not self._sink.closed:
+                self._follow([])
+                self._close_interval(time.monotonic_ns())
+        finally:
+            if self._tracer:
+                self._tracer.leave()
+
+    def _await_tick(self) -> bool:
+        return not self._sink.closed and self._owner.rest(_TICK_NS)
+
+    def _scan_if_due(self, now_ns: int) -> list[ProcessStatus] | None:
+        if not self._interval_due(now_ns):
+            return None
+        self._gpus.pids = frozenset(self._owner.container.pids)
+        return self._owner.processes()
+
+    def _drain(self, tracer: Tracer) -> None:
+        tracer.drain_lookups()
+
+    def _interval_due(self, now_ns: int) -> bool:
+        return now_ns // _INTERVAL_NS != self._interval_start_ns // _INTERVAL_NS
+
+    def _emit_interval(self, interval: Interval) -> None:
+        cpu_before_ns, self._cpu_ns = self._cpu_ns, time.thread_time_ns()
+        self._emit(msgspec.structs.replace(interval, agent_cpu_ns=self._cpu_ns - cpu_before_ns))
+        if any(totals.calls for totals in interval.processes):
+            self._owner.share = self._gpus
 
 
 def oldest(processes: Sequence[ProcessStatus]) -> ProcessStatus:
