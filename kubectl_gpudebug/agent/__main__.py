@@ -43,7 +43,7 @@ def _trace(request: TraceRequest, client: ClientLink) -> TraceEnd:
     for spot in guard.blind_spots:
         client.send(spot)
     if request.inside_pod:
-        guard.volunteer()
+        guard.prefer_for_oom_kill()
     # Only now: until the guard is up, each megabyte that we import could be the one that gets the workload killed.
     from kubectl_gpudebug.agent.run import trace
 

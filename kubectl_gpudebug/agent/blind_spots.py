@@ -11,16 +11,16 @@ from kubectl_gpudebug.analysis.catalog.cuda_functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.text.units import listed
 
 _MOST_LISTED = 8
-_FAMILY = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
+_VARIANTS = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
 
 LASTING = frozenset(
-    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed", "crowd"}
+    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "perf-limit", "crowd"}
 )
-"""These taint the totals so far, so they stay after their cause has gone."""
+"""These affect the totals so far, so they are still reported after their cause has gone."""
 
 
-def left_behind(process: TracedProcess) -> set[str]:
-    """What lasts too once this process has exited, since its calls stay in the totals."""
+def lasting_after_exit(process: TracedProcess) -> set[str]:
+    """The blind spots that still apply after this process has exited, since its calls stay in the totals."""
     return {"runtime-layer"} if process.plan.layer == "runtime" and process.seen_operations else set()
 
 
@@ -28,12 +28,12 @@ def _listed(names: Iterable[str]) -> str:
     return listed(sorted(set(names)), _MOST_LISTED)
 
 
-def _families(symbols: Collection[str]) -> str:
-    """A hundred symbols, in a few lines."""
+def _abbreviated(symbols: Collection[str]) -> str:
+    """Folds variants into patterns such as cuMemcpy2D*, so that a hundred symbols fit in a few lines."""
     plain = {symbol.removesuffix("_v2") for symbol in symbols if not symbol.endswith(PER_THREAD_SUFFIXES)}
-    names = sorted({_FAMILY.sub(r"\1*", name) for name in plain})
-    twins = any(symbol.endswith(PER_THREAD_SUFFIXES) for symbol in symbols)
-    return ", ".join([*names, *["most calls on per-thread streams"] * twins])
+    names = sorted({_VARIANTS.sub(r"\1*", name) for name in plain})
+    per_thread = any(symbol.endswith(PER_THREAD_SUFFIXES) for symbol in symbols)
+    return ", ".join([*names, *["most calls on per-thread streams"] * per_thread])
 
 
 def _pids(processes: Iterable[TracedProcess]) -> str:
@@ -41,7 +41,7 @@ def _pids(processes: Iterable[TracedProcess]) -> str:
 
 
 def blind_spots(
-    rig: LoadedProbes,
+    loaded: LoadedProbes,
     processes: Collection[TracedProcess],
     *,
     any_traced: bool,
@@ -55,7 +55,7 @@ def blind_spots(
     elif not stripped:
         spots["no-cuda"] = "No process has loaded CUDA yet. One that does is traced within a second."
     if stripped:
-        remedy = "without --layer runtime" if rig.request.layer == "runtime" else "once the process has loaded it"
+        remedy = "without --layer runtime" if loaded.request.layer == "runtime" else "once the process has loaded it"
         spots["stripped"] = (
             f"Calls from {_listed(stripped)}: the CUDA runtime is linked in and its symbols are stripped. "
             f"Those that reach the driver are counted there, {remedy}."
@@ -80,10 +80,12 @@ def blind_spots(
             f"{_listed(bypassing)} succeeded with no driver call, so it is now counted in the runtime. "
             "Its calls before that are missing."
         )
-    if left_out := [name for process in processes if process.active for name in process.plan.left_out]:
-        spots["rationed"] = (
-            "Probes are rationed, as perf events detach slowly (uprobe_multi needs Linux 6.10). "
-            f"Not traced: {_families(left_out)}."
+    if limited := [process.plan for process in processes if process.active and process.plan.left_out]:
+        left_out = {symbol for plan in limited for symbol in plan.left_out}
+        traced = {site.symbol for plan in limited for _, site in plan.counted} - left_out
+        spots["perf-limit"] = (
+            f"This kernel detaches probes slowly, so only {len(traced)} of {len(traced | left_out)} functions are "
+            f"traced (perf events; uprobe_multi needs Linux 6.10). Not traced: {_abbreviated(left_out)}."
         )
     if quiet := [process for process in processes if process.plan.left_out and not process.active]:
         spots["forks"] = (
@@ -98,18 +100,18 @@ def blind_spots(
         spots["runtime-layer"] = (
             f"{_pids(runtime)}: traced in the CUDA runtime, which cuBLAS, NCCL, Triton and stripped programs bypass."
         )
-    if rig.request.layer == "runtime" and (driver := [p for p in processes if p.plan.layer == "driver"]):
+    if loaded.request.layer == "runtime" and (driver := [p for p in processes if p.plan.layer == "driver"]):
         spots["no-runtime"] = f"{_pids(driver)}: no CUDA runtime with symbols is loaded, so the driver is traced."
     if any(process.paused_ever for process in processes):
         spots["windows"] = (
-            f"Calls between windows: to hold the overhead to {rig.request.max_overhead_pct:g}%, "
+            f"Calls between windows: to hold the overhead to {loaded.request.max_overhead_pct:g}%, "
             "the probes were detached part of the time."
         )
     if any(process.state.lost_totals for process in processes):
         spots["lost-totals"] = "Some calls were not counted, because the tables of threads or totals were full."
     if failed := [process for process in processes if process.failure]:
         spots["attach"] = f"{_pids(failed)}: the kernel refused some probes ({failed[0].failure})."
-    if not rig.cost.measured:
+    if not loaded.cost.measured:
         spots["cost"] = (
             "The probes' cost could not be measured here, so the overhead assumes the slowest known machine."
         )

@@ -74,7 +74,7 @@ def describe(status: ProcessStatus, id: int, libraries: tuple[str, ...] = ()) ->
     return Process(id, status.own_pid, time.monotonic_ns(), command_of(pid), _rank_of(pid), libraries, agent_pid)
 
 
-class Roll(Generic[_Group]):
+class ProcessGroups(Generic[_Group]):
     """Sorts the processes in /proc into groups. Under hostPID the whole node shows, so it remembers its answers."""
 
     def __init__(self, group_of: Callable[[int, Container[int]], _Group | None]) -> None:
@@ -84,7 +84,7 @@ class Roll(Generic[_Group]):
         self._groups: dict[int, _Group] = {}
         self._unsettled_since: dict[tuple[int, int], float] = {}
 
-    def call(self) -> Mapping[int, _Group]:
+    def scan(self) -> Mapping[int, _Group]:
         """By PID, and good until the next call."""
         now = time.monotonic()
         with os.scandir("/proc") as entries:
@@ -108,7 +108,7 @@ class Scanner:
 
     def __init__(self, belongs: Callable[[int, Container[int]], bool]) -> None:
         """`belongs` is given a PID and the PIDs known to belong."""
-        self._roll = Roll(belongs)
+        self._groups = ProcessGroups(belongs)
 
     @classmethod
     def for_container(cls, container_id: str) -> "Scanner":
@@ -131,4 +131,4 @@ class Scanner:
         return cls(belongs)
 
     def scan(self) -> list[ProcessStatus]:
-        return [status for pid in sorted(self._roll.call()) if (status := read_status(pid))]
+        return [status for pid in sorted(self._groups.scan()) if (status := read_status(pid))]

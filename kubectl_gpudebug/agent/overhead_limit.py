@@ -1,8 +1,8 @@
 """Holds a process's overhead to a limit by tracing it in windows. Pure: the clock is passed in."""
 
-_SAVINGS_S = 2.0  # how much unused budget a burst may spend
+_MAX_CREDIT_S = 2.0  # how much unused budget a burst may spend
 _WINDOW_S = 0.4
-_SURCHARGE = 0.25  # a job traced in windows loses about 15% more than the calls' cost; the rest is margin
+_WINDOW_PENALTY = 0.25  # a job traced in windows loses about 15% more than the calls' cost; the rest is margin
 
 
 class OverheadLimit:
@@ -10,9 +10,9 @@ class OverheadLimit:
 
     def __init__(self, max_overhead_pct: float, now_s: float) -> None:
         self._share = max_overhead_pct / 100
-        # The first savings are an advance on the budget, not a gift: otherwise a short trace would exceed the limit.
-        self._credit_s = self._savings_s = self._share * _SAVINGS_S
-        self._paid_until_s = now_s + _SAVINGS_S
+        # The initial credit is repaid, so that a short trace stays under the limit.
+        self._credit_s = self._max_credit_s = self._share * _MAX_CREDIT_S
+        self._repaid_at_s = now_s + _MAX_CREDIT_S
         self._at_s = now_s
         self._resume_credit_s = self._window_cost_s = 0.0
         self.tracing = True
@@ -22,14 +22,14 @@ class OverheadLimit:
         elapsed_s, self._at_s = now_s - self._at_s, now_s
         if self._share >= 1 or elapsed_s <= 0:
             return
-        earned_s = self._share * max(0, min(elapsed_s, now_s - self._paid_until_s))
-        self._credit_s = min(self._savings_s, self._credit_s + earned_s - cost_s)
+        earned_s = self._share * max(0, min(elapsed_s, now_s - self._repaid_at_s))
+        self._credit_s = min(self._max_credit_s, self._credit_s + earned_s - cost_s)
         self._window_cost_s += cost_s
         if self.tracing and self._credit_s < 0:
-            self._credit_s -= _SURCHARGE * min(self._savings_s, self._window_cost_s)
+            self._credit_s -= _WINDOW_PENALTY * min(self._max_credit_s, self._window_cost_s)
             self._window_cost_s = 0.0
-            # Save up for a window long enough to hold whole steps, or attaching would cost more than it shows.
-            self._resume_credit_s = min(self._savings_s, cost_s / elapsed_s * _WINDOW_S)
+            # Resume only with credit for a window that holds whole steps, or attaching would cost more than it shows.
+            self._resume_credit_s = min(self._max_credit_s, cost_s / elapsed_s * _WINDOW_S)
             self.tracing = False
         elif not self.tracing and self._credit_s >= self._resume_credit_s:
             self.tracing = True

@@ -32,7 +32,9 @@ class LoadedProbes:
     return_probes: bool
 
 
-def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus], *, single_calls: bool = True) -> LoadedProbes:
+def load_probes(
+    request: TraceRequest, processes: Sequence[ProcessStatus], *, single_calls: bool = True
+) -> LoadedProbes:
     method: Literal["multi", "perf"] = "perf"
     if request.attach_method != "perf" and syscalls.multi_links_filter_by_process():
         method = "multi"
@@ -47,15 +49,15 @@ def build_rig(request: TraceRequest, processes: Sequence[ProcessStatus], *, sing
     return LoadedProbes(program, Slots(program), closer, cost, request, return_probes)
 
 
-def trace_start(rig: LoadedProbes | None, at_ns: int, processes: Sequence[ProcessStatus]) -> TraceStart:
+def trace_start(loaded: LoadedProbes | None, at_ns: int, processes: Sequence[ProcessStatus]) -> TraceStart:
     return TraceStart(
         at_ns,
         time.time_ns() - (time.monotonic_ns() - at_ns),
         __version__,
         platform.release(),
         platform.machine(),
-        attach_method=rig.program.method if rig else "none",
-        return_probes=bool(rig and rig.return_probes and _return_probes_are_safe(processes)),
+        attach_method=loaded.program.method if loaded else "none",
+        return_probes=bool(loaded and loaded.return_probes and _return_probes_are_safe(processes)),
         apis=APIS,
     )
 

@@ -14,7 +14,7 @@ from kubectl_gpudebug.agent.host.own_cost import OwnCost
 from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.nvml.gpu_processes import GpuProcesses
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
-from kubectl_gpudebug.agent.probe_loader import LoadedProbes, build_rig
+from kubectl_gpudebug.agent.probe_loader import LoadedProbes, load_probes
 from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.agent.stacks.watcher import StackWatcher
 from kubectl_gpudebug.agent.trace_loop import TraceLoop
@@ -48,7 +48,7 @@ def trace(request: TraceRequest, guard: Guard, client: ClientLink) -> TraceEnd:
         if why_not := linux_kernels.why_no_probes(platform.machine(), request.allow_single_step):
             client.send(BlindSpot("no-probes", why_not))
         else:
-            probes = build_rig(request, processes)
+            probes = load_probes(request, processes)
         return _ClientTrace(request, guard, client, scanner, probes, host).run()
 
 

@@ -6,7 +6,7 @@ handles, and to check that its calls do reach the driver.
 
 _SHORTEST_S, _LONGEST_S = 1.0, 3.0
 _FIRST_REST_S, _LONGEST_REST_S = 1.0, 30.0
-_SILENCE_S = 2.0  # a driver that hears nothing may be being bypassed
+_SILENCE_S = 2.0  # with no driver call for this long, the runtime may be bypassing the driver
 
 
 class RuntimeSampling:

@@ -29,23 +29,23 @@ _windows = itertools.count(1)
 
 class TracedProcess:
     def __init__(
-        self, rig: LoadedProbes, slot: int, process_id: int, status: ProcessStatus, libraries: MappedLibraries
+        self, loaded: LoadedProbes, slot: int, process_id: int, status: ProcessStatus, libraries: MappedLibraries
     ) -> None:
         """Raises OSError if the process has gone."""
         self.slot, self.id, self.status, self.libraries = slot, process_id, status, libraries
-        self.state = rig.program.claim(slot, status, process_id)
+        self.state = loaded.program.claim(slot, status, process_id)
         self.plan = Plan()
         self.bypassing: set[Api] = set()
         self.failure: OSError | None = None
         self.paused_ever = False
         self.seen_flags = 0
         self.seen_operations: set[str] = set()
-        self._rig = rig
-        self._links = Links(rig.program, rig.closer, status.pid)
-        self._governor = OverheadLimit(rig.request.max_overhead_pct, time.monotonic())
-        self._shadow = RuntimeSampling()
+        self._loaded = loaded
+        self._links = Links(loaded.program, loaded.closer, status.pid)
+        self._overhead_limit = OverheadLimit(loaded.request.max_overhead_pct, time.monotonic())
+        self._runtime_sampling = RuntimeSampling()
         self._counted: list[Probe] = []
-        self._shadows: list[Probe] = []
+        self._watch_only: list[Probe] = []
         self._settled: tuple[bool, bool] | None = None  # what the links were last brought in line with
         self._restart_due = False
         self._bypasses: Counter[Api] = Counter()
@@ -65,33 +65,35 @@ class TracedProcess:
         safe = linux_kernels.return_probes_are_safe(
             platform.machine(), platform.release(), self.status.seccomp_filtered
         )
-        return not (safe and self._rig.return_probes)
+        return not (safe and self._loaded.return_probes)
 
-    def replan(self, ration: int | None) -> None:
-        self.plan = plan(self.libraries, self._rig.request.layer, self.bypassing, ration)
-        self._counted = [self._probe(place, shadow=False) for place in self.plan.counted]
+    def replan(self, max_sites: int | None) -> None:
+        self.plan = plan(self.libraries, self._loaded.request.layer, self.bypassing, max_sites)
+        self._counted = [self._probe(place, watch_only=False) for place in self.plan.counted]
         # Pairing needs to know that the runtime call has not returned yet.
-        self._shadows = [] if self.entry_only else [self._probe(place, shadow=True) for place in self.plan.shadows]
+        self._watch_only = (
+            [] if self.entry_only else [self._probe(place, watch_only=True) for place in self.plan.watch_only]
+        )
         self._settled = self.failure = None
 
     def steer(self, now_ns: int, *, names_wanted: bool) -> None:
         """Call it many times a second: it accounts for the cost so far, and opens or closes a window."""
         cost_ns = self.state.cost_ns - self._cost_ns
         self._cost_ns += cost_ns
-        self._governor.spend(cost_ns * self._busiest_share / 1e9, now_ns / 1e9)
-        self._shadow.advance(now_ns / 1e9, calls_seen=cost_ns > 0, names_wanted=names_wanted)
-        wanted = self._governor.tracing, self._governor.tracing and self._shadow.watching
+        self._overhead_limit.spend(cost_ns * self._busiest_share / 1e9, now_ns / 1e9)
+        self._runtime_sampling.advance(now_ns / 1e9, calls_seen=cost_ns > 0, names_wanted=names_wanted)
+        wanted = self._overhead_limit.tracing, self._overhead_limit.tracing and self._runtime_sampling.watching
         self._account(now_ns)
         if wanted != self._settled:
-            self.paused_ever |= not self._governor.tracing
+            self.paused_ever |= not self._overhead_limit.tracing
             self._settle(*wanted)
 
     def stop_counting(self, now_ns: int) -> None:
         self._account(now_ns)
-        self.state.window = self.state.shadow_window = 0
+        self.state.window = self.state.watch_window = 0
         self._clock_ns = None
 
-    def probes_by_heat(self) -> Iterator[tuple[int, Probe]]:
+    def probes_with_call_counts(self) -> Iterator[tuple[int, Probe]]:
         return ((self._calls[probe.site.function.api], probe) for probe in self._links.attached)
 
     def detach(self, probe: Probe) -> None:
@@ -138,7 +140,7 @@ class TracedProcess:
             elif change.kind == layout.TallyKind.BYPASS:
                 self._bypasses[APIS[change.api]] += change.calls
             elif change.kind == layout.TallyKind.ALIAS and change.new:
-                self._shadow.learned(now_ns / 1e9)
+                self._runtime_sampling.learned(now_ns / 1e9)
         self.bypassing = {api for api, count in self._bypasses.items() if count >= _BYPASSES_TO_BELIEVE}
 
     def _account(self, now_ns: int) -> None:
@@ -149,11 +151,11 @@ class TracedProcess:
             self._clock_ns += elapsed_ns
 
     def _settle(self, tracing: bool, watching: bool) -> None:
-        wanted = [*(self._counted if tracing else ()), *(self._shadows if watching else ())]
+        wanted = [*(self._counted if tracing else ()), *(self._watch_only if watching else ())]
         if not tracing:
             self.state.window = 0
         if not watching:
-            self.state.shadow_window = 0
+            self.state.watch_window = 0
         self._links.detach_all_but(wanted)
         try:
             self._links.attach(wanted)
@@ -161,9 +163,9 @@ class TracedProcess:
             self.failure = error
         closing = self._links.closing
         # A call that loses its return probe would stay in flight for ever, unless a new window begins afterwards.
-        self._restart_due |= any(not probe.shadow for probe in closing)
+        self._restart_due |= any(not probe.watch_only for probe in closing)
         complete = closing.isdisjoint(wanted)
-        restart = self._restart_due and all(probe.shadow for probe in closing)
+        restart = self._restart_due and all(probe.watch_only for probe in closing)
         now_ns = time.monotonic_ns()
         self._account(now_ns)
         self._clock_ns = now_ns
@@ -172,15 +174,17 @@ class TracedProcess:
             self.state.window = 0
             self.state.in_flight = self.state.last_return_ns = self.state.events_whole = self.state.capturing = 0
             self.state.window = next(_windows)
-        if watching and complete and not self.state.shadow_window:
-            self.state.shadow_window = next(_windows)
+        if watching and complete and not self.state.watch_window:
+            self.state.watch_window = next(_windows)
         if complete and not (tracing and self._restart_due and closing):
             self._settled = tracing, watching
 
-    def _probe(self, place: Place, *, shadow: bool) -> Probe:
+    def _probe(self, place: Place, *, watch_only: bool) -> Probe:
         library, site = place
         entry_only = self.entry_only
         flags = layout.COOKIE_PER_THREAD * site.symbol.endswith(PER_THREAD_SUFFIXES)
-        flags |= layout.COOKIE_SHADOW * shadow | layout.COOKIE_ENTRY_ONLY * entry_only
-        cost_ns = self._rig.cost.emulated_ns if site.emulated else self._rig.cost.stepped_ns
-        return Probe(library, site, layout.cookie(site.function, self.slot, max(1, cost_ns), flags), shadow, entry_only)
+        flags |= layout.COOKIE_WATCH_ONLY * watch_only | layout.COOKIE_ENTRY_ONLY * entry_only
+        cost_ns = self._loaded.cost.emulated_ns if site.emulated else self._loaded.cost.stepped_ns
+        return Probe(
+            library, site, layout.cookie(site.function, self.slot, max(1, cost_ns), flags), watch_only, entry_only
+        )

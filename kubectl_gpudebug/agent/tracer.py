@@ -26,10 +26,10 @@ _READING_S = 0.25
 
 
 class Tracer:
-    """One for each target. Several may share a rig, each on a thread of its own."""
+    """One for each target. Several may share the loaded probes, each on a thread of its own."""
 
-    def __init__(self, rig: LoadedProbes, emit: Callable[[Record], None]) -> None:
-        self._rig = rig
+    def __init__(self, loaded: LoadedProbes, emit: Callable[[Record], None]) -> None:
+        self._loaded = loaded
         self._emit = emit
         self._finder = LibraryFinder()
         self._namer = Namer(emit)
@@ -41,7 +41,9 @@ class Tracer:
         self._planned: dict[TracedProcess, object] = {}
         self._slots: set[int] = set()
         self._ids = itertools.cycle(range(1, 1 << 16))
-        self._maps = [MapPart(each, self._slots) for each in (rig.slots.totals, rig.slots.details, rig.slots.threads)]
+        self._maps = [
+            MapPart(each, self._slots) for each in (loaded.slots.totals, loaded.slots.details, loaded.slots.threads)
+        ]
         self._totals = TallyReader(self._maps[0], evict=False)
         self._details = TallyReader(self._maps[1], evict=True)
         self._threads = ThreadReader(self._maps[2])
@@ -70,13 +72,13 @@ class Tracer:
         until_s = time.thread_time() + _READING_S
         for status in statuses:
             self._examine(status, lambda: time.thread_time() < until_s)
-        shares = self._rig.slots.perf_shares() if self._rig.program.method == "perf" else {}
+        shares = self._loaded.slots.perf_shares() if self._loaded.program.method == "perf" else {}
         for process in self._traced.values():
-            ration = shares.get(process.slot)
-            inputs = ration, tuple(process.libraries), frozenset(process.bypassing), process.entry_only
+            max_sites = shares.get(process.slot)
+            inputs = max_sites, tuple(process.libraries), frozenset(process.bypassing), process.entry_only
             if self._planned.get(process) != inputs:
                 self._planned[process] = inputs
-                process.replan(ration)
+                process.replan(max_sites)
         self.steer()
 
     def steer(self) -> None:
@@ -84,12 +86,12 @@ class Tracer:
             process.steer(time.monotonic_ns(), names_wanted=self._namer.wants_pairing(process.id))
 
     def drain_lookups(self) -> None:
-        if lookups := self._rig.slots.drain_lookups(self._slots):
+        if lookups := self._loaded.slots.drain_lookups(self._slots):
             self._namer.note_lookups(lookups, {p.slot: (p.id, p.status.pid) for p in self._traced.values()})
 
     def drain_events(self) -> bytes:
         self.drain_lookups()
-        return self._rig.program.events.drain()
+        return self._loaded.program.events.drain()
 
     def collect(self, start_ns: int, end_ns: int) -> Interval:
         totals, details, threads = self._totals.changes(), self._details.changes(), self._threads.changes()
@@ -113,7 +115,7 @@ class Tracer:
 
     def _report_blind_spots(self) -> None:
         spots = blind_spots.blind_spots(
-            self._rig,
+            self._loaded,
             [*self._traced.values(), *self._exited],
             any_traced=self._any_traced,
             stripped=[name for names in self._stripped.values() for name in names],
@@ -127,13 +129,13 @@ class Tracer:
         self._release(self._traced.values())
 
     def await_detached(self) -> None:
-        self._rig.closer.wait()
+        self._loaded.closer.wait()
 
     def finish_naming(self) -> None:
         self._namer.close()
 
     def leave(self) -> None:
-        """Detaches, and gives back all that it holds of a rig that lives on. Totals not yet collected are lost."""
+        """Detaches, and frees its slots and map entries for other tracers. Totals not yet collected are lost."""
         self.follow(())
         for reader in (self._totals, self._details, self._threads):
             reader.changes()
@@ -148,7 +150,7 @@ class Tracer:
         before = tuple(libraries)
         if code_kb != status.code_kb:
             complete = libraries.refresh(has_time)
-            in_driver = plan(libraries, self._rig.request.layer, bypassing=(), ration=None).layer == "driver"
+            in_driver = plan(libraries, self._loaded.request.layer, bypassing=(), max_sites=None).layer == "driver"
             stripped = () if in_driver else self._stripped_runtimes.mapped_by(status.pid, has_time)
             self._stripped[status.incarnation] = stripped or ()
             self._libraries[status.incarnation] = status.code_kb if complete and stripped is not None else -1, libraries
@@ -159,18 +161,18 @@ class Tracer:
         self._emit(describe(status, process.id, tuple(dict.fromkeys(library.path for library in libraries))))
 
     def _admit(self, status: ProcessStatus, libraries: MappedLibraries) -> TracedProcess | None:
-        if (slot := self._rig.slots.take()) is None:
+        if (slot := self._loaded.slots.take()) is None:
             self._crowded = True
             return None
         in_use = {process.id for process in (*self._traced.values(), *self._exited)}
         process_id = next(each for each in self._ids if each not in in_use)
         try:
-            process = TracedProcess(self._rig, slot, process_id, status, libraries)
+            process = TracedProcess(self._loaded, slot, process_id, status, libraries)
         except OSError:
-            self._rig.slots.give_back(slot)
+            self._loaded.slots.give_back(slot)
             return None
         self._slots.add(slot)
-        self._rig.slots.join_budget(slot, lambda: process.active)
+        self._loaded.slots.join_budget(slot, lambda: process.active)
         self._traced[status.incarnation] = process
         self._any_traced = True
         return process
@@ -179,11 +181,11 @@ class Tracer:
         probes = []
         for process in processes:
             process.stop_counting(time.monotonic_ns())
-            self._rig.slots.leave_budget(process.slot)
-            probes += [(calls, process, probe) for calls, probe in process.probes_by_heat()]
+            self._loaded.slots.leave_budget(process.slot)
+            probes += [(calls, process, probe) for calls, probe in process.probes_with_call_counts()]
         for part in self._maps:
             part.expire()  # an older reading would lack the last calls
-        # Hottest first: with perf events the last probe may have to wait for seconds.
+        # Most called first: with perf events the last probe may have to wait for seconds.
         for _, process, probe in sorted(probes, key=lambda row: -row[0]):
             process.detach(probe)
 
@@ -194,9 +196,9 @@ class Tracer:
         self._threads.forget_ended({process.slot: process.status.pid for process in self._traced.values()})
         for process in self._exited:
             self._slots.remove(process.slot)
-            self._rig.slots.give_back(process.slot)
+            self._loaded.slots.give_back(process.slot)
             self._planned.pop(process, None)
-            self._lasting |= blind_spots.left_behind(process)
+            self._lasting |= blind_spots.lasting_after_exit(process)
             self._namer.forget(process.id)
             self._emit(ProcessExit(process.id, now_ns))
         self._exited.clear()

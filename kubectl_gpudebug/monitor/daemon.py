@@ -9,7 +9,7 @@ import threading
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.node.agent import NodeAgent, NodeOptions
-from kubectl_gpudebug.agent.node.containers import Census
+from kubectl_gpudebug.agent.node.containers import ContainerScanner
 from kubectl_gpudebug.agent.own_process import raise_file_limit, set_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.exporter.node import Exporter
@@ -47,7 +47,7 @@ def _run(arguments: argparse.Namespace, stopped: threading.Event) -> None:
         arguments.allow_single_step,
     )
     exporter = Exporter(options.node)
-    agent = NodeAgent(options, Census().take, exporter.open)
+    agent = NodeAgent(options, ContainerScanner().scan, exporter.open)
     server = serve(exporter, arguments.port, agent.healthy)
     _log.info("monitor %s serves port %d", __version__, server.port)
     try:

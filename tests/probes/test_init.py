@@ -141,14 +141,14 @@ for generation in range(4):
     os.setsid()
 """
     caller = start("agent", code)
-    family = [int(caller.stdout.readline()) for _ in range(4)]
+    descendants = [int(caller.stdout.readline()) for _ in range(4)]
 
     for victim in victims.split():
         with contextlib.suppress(ProcessLookupError):
-            os.kill(caller.pid if victim == "caller" else family[0], signal.SIGKILL)
+            os.kill(caller.pid if victim == "caller" else descendants[0], signal.SIGKILL)
 
     assert caller.wait() in (128 + signal.SIGKILL, -signal.SIGKILL)
-    wait_for(lambda: not any(Path(f"/proc/{pid}").exists() for pid in family), "them to be reaped", timeout_s=20)
+    wait_for(lambda: not any(Path(f"/proc/{pid}").exists() for pid in descendants), "them to be reaped", timeout_s=20)
 
 
 @pytest.mark.usefixtures("adopt_orphans", "waiter")

@@ -88,7 +88,7 @@ def test_a_container_that_fails_or_is_stuck_costs_the_others_nothing(node, monke
         )
         clock = agent.time.monotonic
         try:
-            (stuck,) = (each for each in node.agent._watches() if each.container.id == "bad")
+            (stuck,) = (each for each in node.agent._traces() if each.container.id == "bad")
             wait_for(lambda: clock() - stuck.beat_s > 1.5, "it to be stuck")
             wait_for(lambda: setattr(stuck, "beat_s", clock() - agent.STUCK_S) or again.closed, "its sink to be closed")
             good.call("cuLaunchKernel", 50)
@@ -102,12 +102,12 @@ def test_a_container_that_fails_or_is_stuck_costs_the_others_nothing(node, monke
             freed.set()
 
     node.running.clear()
-    rig = node.agent._setting.rig
-    maps = rig.program.totals, rig.program.details, rig.program.threads
+    probes = node.agent._shared.probes
+    maps = probes.program.totals, probes.program.details, probes.program.threads
 
     def left_in_maps():
-        with rig.slots.totals._lock, rig.slots.details._lock, rig.slots.threads._lock:
+        with probes.slots.totals._lock, probes.slots.details._lock, probes.slots.threads._lock:
             return [key for each in maps for key, _ in each.items() if any(key[:2])]  # slot 0 is the calibration's
 
     wait_for(lambda: not left_in_maps(), "the maps to be emptied")
-    assert rig.program.events.drain() == b""
+    assert probes.program.events.drain() == b""

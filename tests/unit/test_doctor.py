@@ -80,9 +80,9 @@ def test_five_hundred_nodes_take_a_line_for_each_meaning_and_one_old_node_fails_
     ],
 )
 def test_an_image_passes_only_if_the_node_has_it_and_can_run_it(image, listed, platforms, status):
-    setting = Scope(None, (1, 34), image, None, False, None, ())
+    scope = Scope(None, (1, 34), image, None, False, None, ())
     chosen = ChosenImage(image, "saved", "", "build", platforms=platforms)
-    assert check_delivery(setting, chosen, [node(images=(listed,))]).status == status
+    assert check_delivery(scope, chosen, [node(images=(listed,))]).status == status
 
 
 def test_with_no_kubeconfig_or_no_server_it_is_still_a_checklist(tmp_path):

@@ -117,10 +117,10 @@ def member(parent, cpu_ns=0, children_cpu_ns=0, written_bytes=0, started=1):
 
 
 def test_a_child_is_not_counted_again_when_it_is_reaped():
-    family = ProcessTree({1: member(0), 2: member(1, 50, written_bytes=700), 3: member(2, 20)})
-    assert family.changes({1: member(0)})[1].inherited == Inherited(), "dead, and not yet reaped"
-    assert family.changes({1: member(0, 0, 75, 1000)})[1].inherited == Inherited(5, 0, 300)
-    assert family.changes({1: member(0, 0, 85, 1000)})[1].inherited == Inherited(10, 0, 0)
+    tree = ProcessTree({1: member(0), 2: member(1, 50, written_bytes=700), 3: member(2, 20)})
+    assert tree.changes({1: member(0)})[1].inherited == Inherited(), "dead, and not yet reaped"
+    assert tree.changes({1: member(0, 0, 75, 1000)})[1].inherited == Inherited(5, 0, 300)
+    assert tree.changes({1: member(0, 0, 85, 1000)})[1].inherited == Inherited(10, 0, 0)
 
 
 def test_a_reused_pid_starts_from_nothing():

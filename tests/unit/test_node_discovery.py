@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from kubectl_gpudebug.agent.discovery import Roll
+from kubectl_gpudebug.agent.discovery import ProcessGroups
 from kubectl_gpudebug.agent.node.backoff import Backoff
-from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, allotted
+from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, assigned_claim
 from kubectl_gpudebug.agent.node.containers import LogLinks, Names, container_id
 from kubectl_gpudebug.agent.node.record_sink import SafeSink
 from kubectl_gpudebug.agent.nvml.library import open_node_library
@@ -69,11 +69,11 @@ def test_names_follow_the_kubelets_links_and_other_files_are_passed_over(tmp_pat
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_process_is_asked_about_once_and_forgotten_when_it_ends():
     asked = []
-    roll = Roll(lambda pid, _: asked.append(pid) or "group")
+    groups = ProcessGroups(lambda pid, _: asked.append(pid) or "group")
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
-        assert [roll.call()[child.pid] for _ in range(3)] == ["group"] * 3
+        assert [groups.scan()[child.pid] for _ in range(3)] == ["group"] * 3
     assert asked.count(child.pid) == 1
-    assert child.pid not in roll.call()
+    assert child.pid not in groups.scan()
 
 
 def container_process(folder, *, variable="", privileged=False, mounted="/usr/local/nvidia"):
@@ -101,7 +101,7 @@ TOOLKITS = "/usr/lib64/libnvidia-ml.so.580.65.06"
 )
 def test_seeing_a_gpu_is_not_holding_it(tmp_path, container, claim):
     devices = (DeviceNode("nvidia3", 195, 3), DeviceNode("nvidiactl", 195, 255))
-    assert allotted(container_process(tmp_path, **container), devices) == claim
+    assert assigned_claim(container_process(tmp_path, **container), devices) == claim
 
 
 def sample(uuid, *pids, memory=1):
@@ -167,8 +167,8 @@ def test_a_sink_that_fails_is_closed_once_and_fed_no_more():
         def close(self):
             self.append("closed")
 
-    outlet = SafeSink(sink := Failing())
-    outlet.emit("first")
-    outlet.emit("second")
-    outlet.close()
+    safe = SafeSink(sink := Failing())
+    safe.emit("first")
+    safe.emit("second")
+    safe.close()
     assert sink == ["first", "closed"]

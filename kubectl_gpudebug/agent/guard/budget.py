@@ -64,14 +64,14 @@ class Guard:
         self._cpu = cpu
         self._last_room_bytes: int | None = None
 
-    def volunteer(self) -> None:
-        """Should the workload fill the pod faster than `shortage` is polled, be the one that is killed."""
+    def prefer_for_oom_kill(self) -> None:
+        """Has the OOM killer choose the agent, in case the workload fills the pod between two polls of `shortage`."""
         if self._memory:
-            with contextlib.suppress(OSError):  # the polling stands
+            with contextlib.suppress(OSError):  # `shortage` still protects the workload
                 look_as_large_as(self._memory.gauge.least_limit_bytes())
 
     def shortage(self) -> str | None:
-        """The figures, once the agent must leave to give the workload its memory back."""
+        """None while there is enough memory. Otherwise why the agent must exit, with the figures."""
         if self._memory is None:
             return None
         try:
@@ -99,7 +99,7 @@ class Guard:
             self._cap_cpu(self._cpu.cgroup, self._cpu.starting_cores)
 
     def _cap_cpu(self, cgroup: OwnCgroup, cores: float) -> None:
-        with contextlib.suppress(CannotCapError):  # the earlier cap stands
+        with contextlib.suppress(CannotCapError):  # the earlier cap still applies
             cgroup.cap_cpu(cores)
 
 
@@ -182,7 +182,7 @@ def _guard_memory(
 
 
 def _guard_node(cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: Path, objections: _Objections) -> Guard:
-    """The kubelet caps an agent that has a pod of its own. What is left to mind is that limit, and the node."""
+    """The kubelet caps an agent that has a pod of its own. Only that limit and the node's memory are watched."""
     try:
         gauge = HeadroomGauge(cgroup and widen(cgroup), proc / "meminfo", "the agent's pod")
         if not (headroom := gauge.read()).exact:

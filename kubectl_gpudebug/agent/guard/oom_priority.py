@@ -21,7 +21,7 @@ def look_as_large_as(limit_bytes: int) -> None:
     """Lasts as long as the process. Raises OSError."""
     if limit_bytes > LARGEST_LIMIT_BYTES:
         return
-    block = create_memory_file("oom-decoy")
+    block = create_memory_file("oom-priority")
     try:
         os.write(block, bytes(_BLOCK_BYTES))
         for _ in range(limit_bytes // _BLOCK_BYTES + 1):

@@ -23,7 +23,7 @@ _STALE_LOOKS = 10
 
 
 class FileReader:
-    """It works only when asked to `look`, and its answers come with the next request."""
+    """`look` starts a read in the background. Its results are there by the next sample."""
 
     def __init__(self) -> None:
         self._request: tuple[frozenset[int], Mapping[int, ProcessStatus]] | None = None
@@ -35,7 +35,7 @@ class FileReader:
         self._shm_bytes: tuple[int, int] | None = None
         self._origins: dict[int, Origin] = {}
         self._reported: dict[int, Origin] = {}
-        threading.Thread(target=self._serve, name="inspector", daemon=True).start()
+        threading.Thread(target=self._serve, name="file-reader", daemon=True).start()
 
     @property
     def shm_bytes(self) -> tuple[int, int] | None:

@@ -40,7 +40,7 @@ class HostSampler:
         shares = [100 * each.throttled_periods / each.periods for each in lifetimes if each.periods]
         self._throttled_before_pct = max(shares, default=None)
         self._host_network = host_network or network.is_machines_network(processes[0].pid)
-        self._inspector = FileReader()
+        self._files = FileReader()
         self._traffic: dict[bytes, tuple[int, int]] = {}
 
     def start(self, processes: Sequence[ProcessStatus], active: Mapping[int, ProcessStatus], now_ns: int) -> None:
@@ -48,11 +48,11 @@ class HostSampler:
         followed = _followed(processes, active)
         self._start_ns = now_ns
         self._quota.read()
-        self._family = ProcessTree(read_members(followed))
+        self._tree = ProcessTree(read_members(followed))
         self._threads = Threads(followed.values(), now_ns)
         if processes:
             self._read_traffic(processes[0].pid)
-            self._inspector.look(followed, active)
+            self._files.look(followed, active)
 
     def sample(
         self,
@@ -63,30 +63,30 @@ class HostSampler:
         tracer_cpu_ns: int = 0,
     ) -> Iterator[Origin | HostSample]:
         """The origins that changed, and then the sample. It never waits for the target's files."""
-        yield from self._inspector.changed_origins()
+        yield from self._files.changed_origins()
         followed = _followed(processes, active)
         if now_ns <= self._start_ns or not (members := read_members(followed)):
             return
         start_ns, self._start_ns = self._start_ns, now_ns
         pid = min(members)
-        changes = self._family.changes(members)
+        changes = self._tree.changes(members)
         whole = len(processes) <= MAX_PROCESSES
         spent = [change.inherited for change in changes.values()]
         io_known = whole and any(change.io_known for change in changes.values())
         use = self._quota.read()
-        family_cpu_ns = sum(map(_cpu_with_children_ns, changes.values())) if whole else None
+        tree_cpu_ns = sum(map(_cpu_with_children_ns, changes.values())) if whole else None
         run_queue_ns = self._threads.advance(followed.values(), now_ns)
         callers = {totals.process: {thread.tid for thread in totals.threads} for totals in interval.processes}
         threads = self._threads.worth_a_look(active, callers, start_ns, now_ns)
         received_bytes, sent_bytes = self._read_traffic(pid)
-        shm_used_bytes, shm_total_bytes = self._inspector.shm_bytes or (None, None)
-        self._inspector.look(members, active)
+        shm_used_bytes, shm_total_bytes = self._files.shm_bytes or (None, None)
+        self._files.look(members, active)
         yield HostSample(
             start_ns,
             now_ns,
             cpu_limit_cores=use.limit_cores,
             cpus=_count_cpus({pid, *(process.pid for process in active.values())}),
-            cpu_ns=family_cpu_ns if use.cpu_ns is None else use.cpu_ns,
+            cpu_ns=tree_cpu_ns if use.cpu_ns is None else use.cpu_ns,
             periods=use.throttling.periods if use.throttling else None,
             throttled_periods=use.throttling.throttled_periods if use.throttling else None,
             throttled_ns=use.throttling.throttled_ns if use.throttling else None,
@@ -106,7 +106,7 @@ class HostSampler:
         )
 
     def close(self) -> None:
-        self._inspector.close()
+        self._files.close()
 
     def _read_traffic(self, pid: int) -> tuple[int, int] | tuple[None, None]:
         """By interface, because on a node's network they come and go."""

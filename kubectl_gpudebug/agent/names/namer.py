@@ -20,7 +20,7 @@ _LAST_NAMES_S = 2.0
 class Namer:
     def __init__(self, emit: Callable[[Record], None]) -> None:
         self._emit = emit
-        self._resolvers: dict[int, Resolver] = {}  # the thread's alone
+        self._resolvers: dict[int, Resolver] = {}  # used only by the naming thread
         self._pairing_until_s: dict[int, float] = {}
         self._steps: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="names", daemon=True)
@@ -78,7 +78,7 @@ class Namer:
         try:
             for name in resolver.resolve() if resolver.has_work else ():
                 self._emit(name)
-        except Exception as error:  # names are worth less than the trace
+        except Exception as error:  # a failure to name kernels must not end the trace
             self._emit(BlindSpot("names", f"Some kernels have no name, because naming them failed: {error!r}"))
 
     def _work(self) -> None:

@@ -105,7 +105,7 @@ class Resolver:
                     found[handle] = symbol, source
         names = self._search_memory(space, handles, found)
         for handle in handles:
-            yield from self._announce(space, handle, found.get(handle), names)
+            yield from self._new_names(space, handle, found.get(handle), names)
 
     def _looked_up(self, handles: Collection[int], *, cut: bool) -> dict[int, str]:
         known = ((handle, self._lookups[handle]) for handle in handles if handle in self._lookups)
@@ -139,7 +139,7 @@ class Resolver:
             self._due.update((h, None) for h, kernel in self._kernels.items() if not kernel.named and h not in handles)
         return names
 
-    def _announce(
+    def _new_names(
         self, space: AddressSpace, handle: int, found: tuple[str, str] | None, names: dict[str, str]
     ) -> Iterator[KernelName]:
         kernel = self._kernels[handle]

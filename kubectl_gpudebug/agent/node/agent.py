@@ -1,4 +1,4 @@
-"""Keeps a watch on each of the node's GPU containers, as they come and go."""
+"""Traces each of the node's GPU containers, as they come and go."""
 
 import logging
 import platform
@@ -10,14 +10,14 @@ from pathlib import Path
 
 from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.node.backoff import Backoff
-from kubectl_gpudebug.agent.node.container_trace import ContainerTrace, Setting, oldest
+from kubectl_gpudebug.agent.node.container_trace import ContainerTrace, Shared, oldest
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.gpus import NodeGpus
 from kubectl_gpudebug.agent.node.heap import trim_heap, use_one_arena
 from kubectl_gpudebug.agent.node.record_sink import Sink
 from kubectl_gpudebug.agent.nvml.assigned_gpus import device_nodes
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
-from kubectl_gpudebug.agent.probe_loader import build_rig
+from kubectl_gpudebug.agent.probe_loader import load_probes
 from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -49,19 +49,22 @@ class _Known:
     """A running container. Without devices it is of no interest."""
 
     devices: tuple[DeviceNode, ...]
-    watch: ContainerTrace | None = None
+    trace: ContainerTrace | None = None
     backoff: Backoff = field(default_factory=Backoff)
 
 
 class NodeAgent:
     def __init__(
-        self, options: NodeOptions, census: Callable[[], Mapping[str, Container]], open_sink: Callable[[Target], Sink]
+        self,
+        options: NodeOptions,
+        list_containers: Callable[[], Mapping[str, Container]],
+        open_sink: Callable[[Target], Sink],
     ) -> None:
-        """Compiles the probes, which takes seconds. `census` gives the running containers by ID."""
+        """Compiles the probes, which takes seconds. `list_containers` gives the running containers by ID."""
         use_one_arena()
         self._options = options
-        self._setting = _prepare(options, open_sink)
-        self._census = census
+        self._shared = _prepare(options, open_sink)
+        self._list_containers = list_containers
         self._gpus = NodeGpus(options.nvml_directory)
         self._known: dict[str, _Known] = {}
         self._leaving: list[ContainerTrace] = []
@@ -84,25 +87,27 @@ class NodeAgent:
             self._leave()
 
     def _step(self, now_s: float) -> None:
-        running = {id: each for id, each in self._census().items() if self._options.covers(each.names.namespace)}
-        self._leaving = [watch for watch in self._leaving if not (watch.finished or watch.abandoned)]
+        running = {
+            id: each for id, each in self._list_containers().items() if self._options.covers(each.names.namespace)
+        }
+        self._leaving = [trace for trace in self._leaving if not (trace.finished or trace.abandoned)]
         for id in self._known.keys() - running.keys():
-            if watch := self._known.pop(id).watch:
-                watch.stop()
-                self._leaving.append(watch)
+            if trace := self._known.pop(id).trace:
+                trace.stop()
+                self._leaving.append(trace)
         for container in running.values():
             try:
                 self._follow(container, now_s)
             except (OSError, ValueError) as error:
                 _log.warning("%s cannot be read: %s", container.names, error)
-        watches = self._watches()
-        stuck = [watch for watch in (*watches, *self._leaving) if now_s - watch.beat_s > STUCK_S]
-        for watch in stuck:
-            watch.abandon()
-        wanting = [(share, watch.devices) for watch in watches if (share := watch.share)]
-        self._gpus.serve([share for share, _ in wanting], {node for _, nodes in wanting for node in nodes}, now_s)
-        # One stuck container is its own affair. If all are, the fault is more likely ours.
-        if not watches or not all(watch in stuck for watch in watches):
+        traces = self._traces()
+        stuck = [trace for trace in (*traces, *self._leaving) if now_s - trace.beat_s > STUCK_S]
+        for trace in stuck:
+            trace.abandon()
+        wanting = [(gpus, trace.devices) for trace in traces if (gpus := trace.gpus)]
+        self._gpus.serve([gpus for gpus, _ in wanting], {node for _, nodes in wanting for node in nodes}, now_s)
+        # One stuck container does not fail the health check. If all are stuck, the fault is more likely the agent's.
+        if not traces or not all(trace in stuck for trace in traces):
             self._beat_s = time.monotonic()
 
     def _follow(self, container: Container, now_s: float) -> None:
@@ -111,27 +116,27 @@ class NodeAgent:
                 return
             self._known[container.id] = _Known(devices)
         known = self._known[container.id]
-        if known.watch and known.watch.finished:
-            known.watch = None
+        if known.trace and known.trace.finished:
+            known.trace = None
             known.backoff.fail(now_s)
-        if known.watch:
-            known.watch.container = container
+        if known.trace:
+            known.trace.container = container
         elif known.devices and known.backoff.begin(now_s):
-            known.watch = ContainerTrace(container, known.devices, self._setting)
+            known.trace = ContainerTrace(container, known.devices, self._shared)
 
-    def _watches(self) -> list[ContainerTrace]:
-        return [known.watch for known in self._known.values() if known.watch]
+    def _traces(self) -> list[ContainerTrace]:
+        return [known.trace for known in self._known.values() if known.trace]
 
     def _leave(self) -> None:
-        watches = [*self._watches(), *self._leaving]
-        for watch in watches:
-            watch.stop()
+        traces = [*self._traces(), *self._leaving]
+        for trace in traces:
+            trace.stop()
         self._gpus.close()
         deadline_s = time.monotonic() + _LEAVE_WITHIN_S
-        for watch in watches:
-            watch.join(max(0.0, deadline_s - time.monotonic()))
-        if self._setting.rig:
-            self._setting.rig.closer.wait()
+        for trace in traces:
+            trace.join(max(0.0, deadline_s - time.monotonic()))
+        if self._shared.probes:
+            self._shared.probes.closer.wait()
 
 
 def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:
@@ -143,12 +148,12 @@ def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:
     return devices if read_status(pid) else None
 
 
-def _prepare(options: NodeOptions, open_sink: Callable[[Target], Sink]) -> Setting:
+def _prepare(options: NodeOptions, open_sink: Callable[[Target], Sink]) -> Shared:
     if not (why_not := linux_kernels.why_no_probes(platform.machine(), options.allow_single_step)):
         try:
             request = TraceRequest(max_overhead_pct=options.max_overhead_pct)
-            return Setting(options.node, open_sink, build_rig(request, (), single_calls=False))
+            return Shared(options.node, open_sink, load_probes(request, (), single_calls=False))
         except GpuDebugError as error:
             why_not = f"CUDA calls: {error.cause}. Only NVML is read."
     _log.warning("%s", why_not)
-    return Setting(options.node, open_sink, None, why_not)
+    return Shared(options.node, open_sink, None, why_not)

@@ -16,7 +16,7 @@ class Backoff:
         return True
 
     def fail(self, now_s: float) -> float:
-        """The rest until the next try. It doubles, unless the last try went well for long."""
+        """The delay until the next try. It doubles, unless the last try went well for long."""
         rest_s = _FIRST_REST_S if now_s - self._began_s > _LONGEST_REST_S else self._rest_s
         self._due_s, self._rest_s = now_s + rest_s, min(2 * rest_s, _LONGEST_REST_S)
         return rest_s

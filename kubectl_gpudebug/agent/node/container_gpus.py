@@ -11,7 +11,7 @@ from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 
 
-def allotted(process_dir: Path, devices: Sequence[DeviceNode]) -> Claim | None:
+def assigned_claim(process_dir: Path, devices: Sequence[DeviceNode]) -> Claim | None:
     """None for a container that merely sees the GPUs, as the device plugin's and any privileged one do.
 
     Raises OSError if the process has gone.
@@ -27,7 +27,7 @@ def allotted(process_dir: Path, devices: Sequence[DeviceNode]) -> Claim | None:
 
 
 class ContainerGpus:
-    """A GPU is the container's from when it was allotted, or from when NVML lists one of its processes there."""
+    """A GPU is the container's from when it was assigned, or from when NVML lists one of its processes there."""
 
     def __init__(self, claim: Claim | None, emit: Callable[[Record], None]) -> None:
         self.pids: frozenset[int] = frozenset()

@@ -13,7 +13,7 @@ import msgspec
 from kubectl_gpudebug.agent.address_space import AddressSpace
 from kubectl_gpudebug.agent.discovery import ProcessStatus, read_status
 from kubectl_gpudebug.agent.host.sampler import HostSampler
-from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, allotted
+from kubectl_gpudebug.agent.node.container_gpus import ContainerGpus, assigned_claim
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.record_sink import SafeSink, Sink
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
@@ -30,25 +30,25 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Setting:
-    """What all containers share."""
+class Shared:
+    """What all containers gpus."""
 
     node: str | None
     open_sink: Callable[[Target], Sink]
-    rig: LoadedProbes | None
+    probes: LoadedProbes | None
     why_no_probes: str = ""
 
 
 class ContainerTrace:
-    """A container that was allotted a GPU is watched at once. One that merely sees GPUs is, once it loads CUDA."""
+    """A container that was assigned a GPU is watched at once. One that merely sees GPUs is, once it loads CUDA."""
 
-    def __init__(self, container: Container, devices: tuple[DeviceNode, ...], setting: Setting) -> None:
+    def __init__(self, container: Container, devices: tuple[DeviceNode, ...], shared: Shared) -> None:
         self.container, self.devices = container, devices
-        self.share: ContainerGpus | None = None  # once it wants GPU figures
+        self.gpus: ContainerGpus | None = None  # once it wants GPU figures
         self.beat_s = time.monotonic()
         self.abandoned = False
-        self._setting = setting
-        self._outlet: SafeSink | None = None
+        self._shared = shared
+        self._sink: SafeSink | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="container", daemon=True)
         self._thread.start()
@@ -62,12 +62,12 @@ class ContainerTrace:
         self._stopped.set()
 
     def abandon(self) -> None:
-        """Closes the sink of a watch that is stuck, so that its last figures do not pass for new ones."""
+        """Closes the sink of a trace that is stuck, so that its last figures do not pass for new ones."""
         self.stop()
-        self.share, self.abandoned = None, True
-        if self._outlet and not self._outlet.closed:
+        self.gpus, self.abandoned = None, True
+        if self._sink and not self._sink.closed:
             _log.warning("reading %s is stuck; its figures are withdrawn meanwhile", self.container.names)
-            self._outlet.close()
+            self._sink.close()
 
     def join(self, timeout_s: float) -> None:
         self._thread.join(timeout_s)
@@ -75,33 +75,33 @@ class ContainerTrace:
     def _run(self) -> None:
         try:
             with ExitStack() as ending:
-                self._watch(ending)
+                self._trace(ending)
         except (FileNotFoundError, ProcessLookupError):
             _log.info("%s changed while it was being read", self.container.names)
         except Exception:
             _log.exception("tracing %s failed", self.container.names)
-        self.share = None
+        self.gpus = None
 
-    def _watch(self, ending: ExitStack) -> None:
+    def _trace(self, ending: ExitStack) -> None:
         if not (processes := self.processes()):
             return
-        claim = allotted(Path("/proc", str(oldest(processes).pid)), self.devices)
+        claim = assigned_claim(Path("/proc", str(oldest(processes).pid)), self.devices)
         if not (processes := processes if claim else self._await_cuda()):
             return
         names = self.container.names
-        target = Target(names.namespace, names.pod, names.uid, names.container, self._setting.node)
-        outlet = self._outlet = SafeSink(self._setting.open_sink(target))
+        target = Target(names.namespace, names.pod, names.uid, names.container, self._shared.node)
+        sink = self._sink = SafeSink(self._shared.open_sink(target))
         _log.info("watching %s", names)
         ending.callback(_log.info, "left %s", names)
-        ending.callback(outlet.close)
-        outlet.emit(target)
-        share = ContainerGpus(claim, outlet.emit)
-        self.share = share if claim or not self._setting.rig else None
+        ending.callback(sink.close)
+        sink.emit(target)
+        gpus = ContainerGpus(claim, sink.emit)
+        self.gpus = gpus if claim or not self._shared.probes else None
         host = HostSampler(processes, container=True)
         ending.callback(host.close)
-        if not self._setting.rig:
-            outlet.emit(BlindSpot("no-probes", self._setting.why_no_probes))
-        _MonitorLoop(self, self._setting.rig, host, outlet, share).run(processes)
+        if not self._shared.probes:
+            sink.emit(BlindSpot("no-probes", self._shared.why_no_probes))
+        _MonitorLoop(self, self._shared.probes, host, sink, gpus).run(processes)
 
     def _await_cuda(self) -> list[ProcessStatus]:
         """Empty if it is stopped first."""
@@ -162,7 +162,7 @@ class _MonitorLoop(TraceLoop):
         cpu_before_ns, self._cpu_ns = self._cpu_ns, time.thread_time_ns()
         self._emit(msgspec.structs.replace(interval, agent_cpu_ns=self._cpu_ns - cpu_before_ns))
         if any(totals.calls for totals in interval.processes):
-            self._owner.share = self._gpus
+            self._owner.gpus = self._gpus
 
 
 def oldest(processes: Sequence[ProcessStatus]) -> ProcessStatus:

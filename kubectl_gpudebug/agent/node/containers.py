@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubectl_gpudebug.agent.discovery import Roll
+from kubectl_gpudebug.agent.discovery import ProcessGroups
 from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.errors import GpuDebugError
 
@@ -83,20 +83,20 @@ class LogLinks:
         return None
 
 
-class Census:
+class ContainerScanner:
     """Lists the node's running containers. Of a process that it has met before, it reads nothing."""
 
     def __init__(self) -> None:
         _check_surroundings()
         self._links = LogLinks(_LOG_LINKS)
-        self._roll = Roll(lambda pid, _: container_id(read_proc(pid, "cgroup")))
+        self._groups = ProcessGroups(lambda pid, _: container_id(read_proc(pid, "cgroup")))
         self._names: dict[str, Names] = {}
 
-    def take(self) -> dict[str, Container]:
+    def scan(self) -> dict[str, Container]:
         """By ID. Raises OSError if the links cannot be read."""
         self._links.refresh()
         pids = defaultdict(list)
-        for pid, id in self._roll.call().items():
+        for pid, id in self._groups.scan().items():
             pids[id].append(pid)
         self._names = {id: names for id in pids if (names := self._names.get(id) or self._links.names_of(id, pids[id]))}
         return {id: Container(id, names, tuple(pids[id])) for id, names in self._names.items()}

@@ -22,28 +22,28 @@ class NodeGpus:
         self._backoff = Backoff()
         self._gpus: dict[str, Gpu] = {}
         # Replaced whole, since the watcher's thread uses them too.
-        self._shares: Sequence[ContainerGpus] = ()
+        self._containers: Sequence[ContainerGpus] = ()
         self._spots: dict[str, str] = {}
 
-    def serve(self, shares: Sequence[ContainerGpus], devices: Set[DeviceNode], now_s: float) -> None:
+    def serve(self, containers: Sequence[ContainerGpus], devices: Set[DeviceNode], now_s: float) -> None:
         """Call it about once a second, with the containers that want figures and the devices that they have."""
-        self._shares = shares
+        self._containers = containers
         # NVML finds its devices once, so a new MIG slice needs a new child.
-        if self._watcher and not (shares and devices <= self._watcher.devices):
+        if self._watcher and not (containers and devices <= self._watcher.devices):
             self.close()
-        # A child that is stuck in the driver is never joined by another.
+        # No new child is started while the last one is stuck in the driver.
         if self._watcher and self._watcher.finished:
             if not self._closing:
                 _log.warning("NVML is tried again in %g s", self._backoff.fail(now_s))
                 self._watcher.close()
             self._watcher, self._closing = None, False
-        if not shares:
+        if not containers:
             self._backoff = Backoff()
         elif self._watcher is None and self._backoff.begin(now_s):
             self._gpus = {}
             self._watcher = NodeGpuWatcher(self._directory, devices, self._relay)
-        for share in shares:
-            share.note(self._spots)
+        for container in containers:
+            container.note(self._spots)
 
     def close(self) -> None:
         if self._watcher and not self._closing:
@@ -63,5 +63,5 @@ class NodeGpus:
             if record.text:
                 _log.warning("%s", record.text)
         elif isinstance(record, GpuSample | Xid):
-            for share in self._shares:
-                share.offer(self._gpus[record.uuid], record)
+            for container in self._containers:
+                container.offer(self._gpus[record.uuid], record)

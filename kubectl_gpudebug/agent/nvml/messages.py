@@ -38,7 +38,7 @@ class Claim(Part, frozen=True):
     """How to tell the target's GPUs from the others. Sent to the child whenever the processes change."""
 
     pids: tuple[int, ...]
-    given_minors: tuple[int, ...] = ()  # where there are any, they settle it
+    given_minors: tuple[int, ...] = ()  # if there are any, they alone decide
     named_uuids: tuple[str, ...] = ()
     only_open_minor: int | None = None
     whole_node: bool = False  # every GPU, at a pace fit for months
@@ -52,7 +52,7 @@ class Round(Record, frozen=True):
 
 
 class Failure(Record, frozen=True):
-    """The child's last word."""
+    """Why the child exits. It sends nothing after this."""
 
     text: str
     nvml_code: int | None = None

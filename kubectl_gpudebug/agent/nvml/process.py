@@ -42,7 +42,7 @@ class NvmlProcess:
     def __init__(self, library: Library, devices: tuple[DeviceNode, ...], limits: TimeLimits) -> None:
         self._path = library.path
         self._limits = limits
-        self._screen = ReportChecks()
+        self._checks = ReportChecks()
         self.starting = True  # until its first round of readings
         self._heard_at = time.monotonic()
         setup = msgspec.json.encode(Setup(os.getpid(), library.descriptor, devices))
@@ -88,7 +88,7 @@ class NvmlProcess:
         if chunk == b"":
             raise GpuDebugError(f"the process that ran {self._path} {self._describe_exit()}", _TRY_NVIDIA_SMI)
         try:
-            for report in self._screen.feed(chunk or b""):
+            for report in self._checks.feed(chunk or b""):
                 if isinstance(report, Failure):
                     next_step = _NEXT_STEPS.get(report.nvml_code, _TRY_NVIDIA_SMI)
                     raise GpuDebugError(f"{self._path} could not be used ({report.text})", next_step)

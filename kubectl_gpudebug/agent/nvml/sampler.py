@@ -31,7 +31,7 @@ class Sampler:
             for device in self._chosen if claim.given_minors else self._chosen + self._others:
                 device.refresh_processes()
         for device in [device for device in self._others if _is_claimed(device, claim)]:
-            # For good: a GPU that the target has let go of is still worth seeing as idle.
+            # Never removed: a GPU that the target has released is still worth seeing as idle.
             self._others.remove(device)
             self._chosen.append(device)
             self._register_for_xids(device)

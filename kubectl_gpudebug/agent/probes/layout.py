@@ -21,7 +21,7 @@ LOOKUP_RING_BYTES = 512 << 10
 # A position of 0 means "no such argument", and reads as zero. A missing factor of the size reads the 1.
 _ONE_AT, _ARGUMENTS_AT, _STRUCT_AT, _WORDS = 1, 2, 18, 64
 
-COOKIE_PER_THREAD, COOKIE_SHADOW, COOKIE_ENTRY_ONLY, _COOKIE_SET = 1 << 48, 1 << 49, 1 << 50, 1 << 51
+COOKIE_PER_THREAD, COOKIE_WATCH_ONLY, COOKIE_ENTRY_ONLY, _COOKIE_SET = 1 << 48, 1 << 49, 1 << 50, 1 << 51
 FLAG_FAILED, FLAG_UNSIZED = 8, 16  # beside EventFlag's, in a tally's key
 
 _OPERATIONS: tuple[Operation, ...] = get_args(Operation)
@@ -46,7 +46,7 @@ LOOKUP = struct.Struct(f"=QQ{NAME_BYTES}s")
 class ProcessState(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("namespace_device", "namespace_inode")),
-        *((name, c_uint32) for name in ("pid", "id", "window", "shadow_window")),
+        *((name, c_uint32) for name in ("pid", "id", "window", "watch_window")),
         ("in_flight", c_int64),
         *((name, c_uint64) for name in ("last_return_ns", "gap_count", "gap_ns", "cost_ns")),
         *((name, c_uint64) for name in ("dropped_events", "lost_totals")),
@@ -129,7 +129,7 @@ def constants(page_bytes: int) -> dict[str, int]:
         "FLAG_FAILED": FLAG_FAILED,
         "FLAG_UNSIZED": FLAG_UNSIZED,
         "COOKIE_PER_THREAD": COOKIE_PER_THREAD,
-        "COOKIE_SHADOW": COOKIE_SHADOW,
+        "COOKIE_WATCH_ONLY": COOKIE_WATCH_ONLY,
         "COOKIE_ENTRY_ONLY": COOKIE_ENTRY_ONLY,
         "SPENT_BY_OPERATION": sum(index << 2 * _OPERATIONS.index(name) for name, index in _SPENT_INDEX.items()),
         "MAX_FUNCTIONS": len(FUNCTIONS),

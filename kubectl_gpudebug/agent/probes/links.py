@@ -15,7 +15,7 @@ class Probe(NamedTuple):
     library: Library
     site: Site
     cookie: int
-    shadow: bool
+    watch_only: bool
     entry_only: bool
 
 
@@ -60,7 +60,7 @@ class Links:
         batches: dict[object, list[Probe]] = {}
         for probe in wanted:
             if probe not in there:
-                key = (probe.library, probe.shadow) if self._program.method == "multi" else probe
+                key = (probe.library, probe.watch_only) if self._program.method == "multi" else probe
                 batches.setdefault(key, []).append(probe)
         for probes in batches.values():
             group = _Group(frozenset(probes), [])

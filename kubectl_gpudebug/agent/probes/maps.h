@@ -15,7 +15,7 @@ struct process {
     u64 namespace_device, namespace_inode;
     u32 pid, id;
     u32 window;        /* changes whenever counting starts again; 0 while it is off */
-    u32 shadow_window; /* the same for the runtime probes that only watch */
+    u32 watch_window; /* the same for the runtime probes that only watch */
     /* Written by the probes. */
     s64 in_flight;
     u64 last_return_ns, gap_count, gap_ns, cost_ns, dropped_events, lost_totals;

@@ -10,19 +10,19 @@ from kubectl_gpudebug.records.apis import Api, Layer
 Place = tuple[Library, Site]
 
 _RANKS = {symbol: rank for rank, symbol in enumerate(CORE_SYMBOLS)}
-_RATIONED_SHADOWS = 2
+_MAX_WATCH_ONLY_WHEN_LIMITED = 2
 
 
 @dataclass(frozen=True)
 class Plan:
     counted: tuple[Place, ...] = ()
-    shadows: tuple[Place, ...] = ()  # watched in short windows only
-    left_out: frozenset[str] = frozenset()  # the symbols that a ration does not cover
+    watch_only: tuple[Place, ...] = ()  # runtime functions, probed in short windows and never counted
+    left_out: frozenset[str] = frozenset()  # the symbols beyond `max_sites`
     layer: Layer | None = None
 
 
-def plan(libraries: Iterable[Library], asked: Layer, bypassing: Collection[Api], ration: int | None) -> Plan:
-    """`bypassing` are the runtime APIs seen to do their work with no driver call. `ration` limits the counted sites."""
+def plan(libraries: Iterable[Library], asked: Layer, bypassing: Collection[Api], max_sites: int | None) -> Plan:
+    """`bypassing` are the runtime APIs seen to do their work with no driver call. `max_sites` limits those counted."""
     places = [(library, site) for library in libraries for site in library.sites]
     layers = {library.layer for library, _ in places}
     layer = next((layer for layer in (asked, "driver", "runtime") if layer in layers), None)
@@ -31,21 +31,25 @@ def plan(libraries: Iterable[Library], asked: Layer, bypassing: Collection[Api],
         for library, site in places
         if library.layer in (layer, "nccl") or site.function.api in bypassing
     ]
-    shadows = [
+    watch_only = [
         (library, site)
         for library, site in places
         if layer == "driver" and library.layer == "runtime" and site.function.api not in bypassing
     ]
-    if ration is None:
-        return Plan(tuple(counted), tuple(shadows), layer=layer)
+    if max_sites is None:
+        return Plan(tuple(counted), tuple(watch_only), layer=layer)
 
     def rank(place: Place) -> int:
         return _RANKS.get(place[1].symbol, len(_RANKS))
 
     counted.sort(key=rank)
-    kept = [place for place in counted[:ration] if place[1].symbol in _RANKS]
-    shadows = [place for place in shadows if place[1].symbol == "cudaLaunchKernel" and ration > _RATIONED_SHADOWS]
+    kept = [place for place in counted[:max_sites] if place[1].symbol in _RANKS]
+    watch_only = [
+        place
+        for place in watch_only
+        if place[1].symbol == "cudaLaunchKernel" and max_sites > _MAX_WATCH_ONLY_WHEN_LIMITED
+    ]
     superseded = {site.symbol.removesuffix("_v2") for _, site in kept}
     left_out = frozenset(site.symbol for _, site in counted[len(kept) :] if site.function.operation != "other")
     left_out -= superseded
-    return Plan(tuple(kept), tuple(shadows[:_RATIONED_SHADOWS]), left_out, layer)
+    return Plan(tuple(kept), tuple(watch_only[:_MAX_WATCH_ONLY_WHEN_LIMITED]), left_out, layer)

@@ -68,7 +68,7 @@ class Slots:
         self.totals, self.details, self.threads = map(SharedMap, (program.totals, program.details, program.threads))
         self._program = program
         self._lock = threading.Lock()
-        # In turn, so that a slot rests while its last owner's probes are being detached.
+        # Round robin, so that a slot is not reused while its last owner's probes are being detached.
         self._free = deque(slot for slot in range(layout.MAX_PROCESSES) if slot != calibration.SLOT)
         self._is_active: dict[int, Callable[[], bool]] = {}
         self._lookups: dict[int, deque[bytes]] = {}

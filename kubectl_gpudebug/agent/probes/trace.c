@@ -39,7 +39,7 @@ static __always_inline struct call *call_at(struct thread *thread, u8 layer) {
 
 /* A call whose probes were detached before it returned is still in the map, so its window has to be the present one. */
 static __always_inline bool in_flight(struct process *process, struct call *call) {
-    return call->cookie && call->window == (call->cookie & COOKIE_SHADOW ? process->shadow_window : process->window);
+    return call->cookie && call->window == (call->cookie & COOKIE_WATCH_ONLY ? process->watch_window : process->window);
 }
 
 static __always_inline struct capture_key capture_of(u16 slot, struct process *process, struct thread *thread,
@@ -177,7 +177,7 @@ static __always_inline void begin(struct pt_regs *ctx, u64 cookie) {
     struct function *function = functions.lookup(&index);
     if (!process || !function)
         return;
-    u32 window = cookie & COOKIE_SHADOW ? process->shadow_window : process->window;
+    u32 window = cookie & COOKIE_WATCH_ONLY ? process->watch_window : process->window;
     if (!window)
         return;
     struct thread *thread = current_thread(slot, process, true);
@@ -197,7 +197,7 @@ static __always_inline void begin(struct pt_regs *ctx, u64 cookie) {
     call->window = window;
     call->start_ns = bpf_ktime_get_ns();
     call->cookie = cookie;
-    if ((cookie & COOKIE_SHADOW) || function->operation == OPERATION_OTHER)
+    if ((cookie & COOKIE_WATCH_ONLY) || function->operation == OPERATION_OTHER)
         return;
     end_gap(process, thread, call->start_ns);
     if (!call->open) {
@@ -235,7 +235,7 @@ static __always_inline void finish(u64 cookie, u32 code) {
     if (function->operation == OPERATION_OTHER) {
         if (!code)
             note_lookup(slot, function->form, call);
-    } else if (cookie & COOKIE_SHADOW) {
+    } else if (cookie & COOKIE_WATCH_ONLY) {
         /* Copying nothing and freeing NULL need no driver call. */
         bool empty = function->operation == OPERATION_FREE ? !call->subject : function->unit_bytes && !call->size;
         struct tally_key key = {.slot = slot, .api = call->api, .kind = TALLY_BYPASS};

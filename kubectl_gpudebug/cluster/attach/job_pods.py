@@ -112,7 +112,7 @@ def _select(api: Api, selector: str) -> Sequence[Pod]:
 
 
 def _sole_owner(api: Api, pods: Sequence[Pod]) -> Reference | None:
-    """The workload whose pods these are, all of them. Of a part, nothing can be called missing."""
+    """The workload whose pods these are, all of them. For a subset, missing pods cannot be told."""
     owners = {(owner.kind.lower(), owner.name) for pod in pods for owner in pod.metadata.owner_references}
     for kind in KINDS[1:]:
         if len(owners) == 1 and (owner := min(owners))[0] == kind.name:

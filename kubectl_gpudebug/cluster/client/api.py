@@ -14,7 +14,7 @@ import msgspec
 import websocket
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.cluster.client.connection import dial, split_url
+from kubectl_gpudebug.cluster.client.connection import connect, split_url
 from kubectl_gpudebug.cluster.client.credentials import LOG_IN, Credentials, load_credentials
 from kubectl_gpudebug.cluster.client.kubeconfig import Context
 from kubectl_gpudebug.errors import GpuDebugError
@@ -87,8 +87,8 @@ class Server:
                 self._credentials = load_credentials(self._context, renewing=True)
         return attempt(self._credentials)
 
-    def dial(self, credentials: Credentials, timeout_s: float) -> socket.socket:
-        connected = dial(self._context.cluster, credentials.tls)
+    def connect(self, credentials: Credentials, timeout_s: float) -> socket.socket:
+        connected = connect(self._context.cluster, credentials.tls)
         connected.settimeout(timeout_s)
         return connected
 
@@ -180,7 +180,7 @@ class Api:
             try:
                 stream.connect(  # type: ignore[no-untyped-call]
                     f"ws://{self.server.netloc}{self.server.url(path, query)}",  # the socket brings the TLS
-                    socket=self.server.dial(credentials, _ADMISSION_TIMEOUT_S),
+                    socket=self.server.connect(credentials, _ADMISSION_TIMEOUT_S),
                     host=self.server.netloc,
                     header=[f"{name}: {value}" for name, value in self.server.headers(credentials)],
                     subprotocols=subprotocols,
@@ -210,7 +210,7 @@ class Api:
         def send(credentials: Credentials) -> http.client.HTTPResponse:
             connection = http.client.HTTPConnection(self.server.netloc)
             cleanup.callback(connection.close)
-            connection.sock = self.server.dial(credentials, timeout_s)
+            connection.sock = self.server.connect(credentials, timeout_s)
             connection.putrequest(method, self.server.url(path, query))
             for name, value in self.server.headers(credentials):
                 connection.putheader(name, value)

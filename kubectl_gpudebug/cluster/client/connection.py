@@ -29,7 +29,7 @@ def split_url(url: str, default_scheme: str) -> SplitResult:
     return parts
 
 
-def dial(cluster: Cluster, tls: ssl.SSLContext) -> socket.socket:
+def connect(cluster: Cluster, tls: ssl.SSLContext) -> socket.socket:
     server = split_url(cluster.server, "https")
     host, port = _address(server)
     if proxy_url := cluster.proxy_url or proxy_from_environment(server.scheme, host):

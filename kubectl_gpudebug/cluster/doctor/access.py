@@ -35,35 +35,35 @@ class _Review(Object, frozen=True):
     status: _Verdict
 
 
-def check_rights(setting: Scope) -> Iterator[Check]:
+def check_rights(scope: Scope) -> Iterator[Check]:
     """Those in the sources' namespace are left to the check that finds the sources."""
-    main = "via-node" if setting.from_node else "attach"
+    main = "via-node" if scope.from_node else "attach"
     questions = {
         way: {
-            right: _question(setting, way, right)
+            right: _question(scope, way, right)
             for right in WAYS[way]
-            if right.place != "sources" and right.since <= setting.version
+            if right.place != "sources" and right.since <= scope.version
         }
         for way in (main, *_OTHER_WAYS)
     }
     distinct = list({question for asked in questions.values() for question in asked.values()})
     with ThreadPoolExecutor(_CONCURRENCY) as pool:
-        allowed = dict(zip(distinct, pool.map(lambda each: _may(setting.api, each), distinct), strict=True))
+        allowed = dict(zip(distinct, pool.map(lambda each: _may(scope.api, each), distinct), strict=True))
     lacks = {way: [right for right in asked if not allowed[asked[right]]] for way, asked in questions.items()}
 
-    route = "trace from the node" if setting.from_node else "attach"
+    route = "trace from the node" if scope.from_node else "attach"
     if missing := lacks.pop(main):
-        flags = ("--agent-namespace", setting.agent_namespace) if setting.from_node and setting.agent_namespace else ()
+        flags = ("--agent-namespace", scope.agent_namespace) if scope.from_node and scope.agent_namespace else ()
         detail = f"to {route} you lack: {in_words(missing)}"
-        yield Check("rights", "fail", detail, ask_for([main], setting.namespace, *flags))
+        yield Check("rights", "fail", detail, ask_for([main], scope.namespace, *flags))
     else:
-        yield Check("rights", "pass", f'you may {route} in namespace "{setting.namespace}"')
+        yield Check("rights", "pass", f'you may {route} in namespace "{scope.namespace}"')
 
     lacks.pop("attach", None)
     own = {way: [right for right in rights if right not in WAYS["attach"]] for way, rights in lacks.items()}
     if lines := [_shortfall(way, rights) for way, rights in own.items() if rights]:
         here = [way for way in own if own[way] and way != "monitor"]
-        commands = [rbac_command(here, setting.namespace)] if here else []
+        commands = [rbac_command(here, scope.namespace)] if here else []
         commands += [rbac_command(["monitor"], DEFAULT_NAMESPACE)] if own["monitor"] else []
         yield Check("other-rights", "warn", "\n".join(lines), "\n  ".join(["Ask for those that you want:", *commands]))
     else:
@@ -76,14 +76,14 @@ def _shortfall(way: str, missing: list[Right]) -> str:
     return f"{way} goes without {'; '.join(dict.fromkeys(right.serves for right in missing))}"
 
 
-def _question(setting: Scope, way: str, right: Right) -> _Question:
-    home = DEFAULT_NAMESPACE if way == "monitor" else setting.namespace
-    namespace = {"cluster": "", "agent": setting.agent_namespace or home}.get(right.place, home)
+def _question(scope: Scope, way: str, right: Right) -> _Question:
+    home = DEFAULT_NAMESPACE if way == "monitor" else scope.namespace
+    namespace = {"cluster": "", "agent": scope.agent_namespace or home}.get(right.place, home)
     resource, _, subresource = right.plural.partition("/")
     name = right.name
     # A role may be held to one pod by its name.
-    if setting.plan and right in WAYS["attach"]:
-        name = setting.plan.pod.name
+    if scope.plan and right in WAYS["attach"]:
+        name = scope.plan.pod.name
     return _Question(right.verb, right.group, resource, subresource, namespace, name)
 
 

@@ -18,15 +18,15 @@ _CAVEATS = {"mig": "NVML gives no utilisation of a MIG slice", "shared": "a shar
 _DESPITE_CAVEATS = "None is needed: its CUDA calls are traced as on a whole GPU."
 
 
-def of_pod(setting: Scope, reader: Reader, plan: Plan, node: Node | None) -> Check:
-    pod, container = setting.api.get(plan.pod.path, objects.Pod), plan.target.name
+def of_pod(scope: Scope, reader: Reader, plan: Plan, node: Node | None) -> Check:
+    pod, container = scope.api.get(plan.pod.path, objects.Pod), plan.target.name
     given = resource_allocations(pod, node)
     if plan.target.resources.claims:
         try:
-            claims = list_dra(reader, "resourceclaims", objects.Claim, setting.namespace)
+            claims = list_dra(reader, "resourceclaims", objects.Claim, scope.namespace)
         except GpuDebugError as error:
             if not given:
-                return unreadable("gpu", "the pod's resource claims", error, "top", setting.namespace)
+                return unreadable("gpu", "the pod's resource claims", error, "top", scope.namespace)
         else:
             by_name = {(claim.metadata.namespace, claim.metadata.name): claim for claim in claims}
             given += [allocation for _, allocation in claim_allocations(pod, by_name)]
@@ -43,7 +43,7 @@ def of_pod(setting: Scope, reader: Reader, plan: Plan, node: Node | None) -> Che
     return Check("gpu", "pass", bounded(detail))
 
 
-def of_cluster(setting: Scope, reader: Reader, nodes: Sequence[Node]) -> tuple[Check, list[Node]]:
+def of_cluster(scope: Scope, reader: Reader, nodes: Sequence[Node]) -> tuple[Check, list[Node]]:
     """Also returns the nodes that have GPUs."""
     try:
         by_dra, trouble = offers(list_dra(reader, "resourceslices", Slice, None)), None
@@ -53,7 +53,7 @@ def of_cluster(setting: Scope, reader: Reader, nodes: Sequence[Node]) -> tuple[C
     gpu_nodes = [node for node in nodes if node.metadata.name in offering or model(node)]
     if not offering and trouble:
         what = "ResourceSlices, and no device plugin offers a GPU"
-        return unreadable("gpu", what, trouble, "top-all", setting.namespace), gpu_nodes
+        return unreadable("gpu", what, trouble, "top-all", scope.namespace), gpu_nodes
     if not offering:
         fix = "Check that NVIDIA's device plugin or DRA driver runs on the GPU nodes, and that their pool is not empty."
         return Check("gpu", "fail", f"no GPU is offered by the cluster's {counted(len(nodes), 'node')}", fix), gpu_nodes

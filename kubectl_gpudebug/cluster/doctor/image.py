@@ -19,7 +19,7 @@ def check_choice(image: ChosenImage) -> Check:
     return Check("image", "pass", detail)
 
 
-def check_delivery(setting: Scope, image: ChosenImage, nodes: Sequence[Node]) -> Check:
+def check_delivery(scope: Scope, image: ChosenImage, nodes: Sequence[Node]) -> Check:
     built_for = {platform.split("/")[1] for platform in image.platforms if "/" in platform}
     architectures = {node.status.node_info.architecture for node in nodes} - {""}
     if built_for and (unserved := architectures - built_for):
@@ -37,15 +37,15 @@ def check_delivery(setting: Scope, image: ChosenImage, nodes: Sequence[Node]) ->
         detail = "; ".join(filter(None, (seen, "a node cannot pull it, so it must have been loaded there")))
         return Check("image-pull", "unknown", detail, f"If it was not:\n  {image.rebuild}")
     detail = "; ".join(filter(None, (seen, "only a pull shows whether a node can get it")))
-    return Check("image-pull", "unknown", detail, _about_secrets(setting))
+    return Check("image-pull", "unknown", detail, _about_secrets(scope))
 
 
-def _about_secrets(setting: Scope) -> str:
-    if setting.from_node:
+def _about_secrets(scope: Scope) -> str:
+    if scope.from_node:
         return "If the registry is private and the nodes have no login for it, name a secret with --agent-pull-secret."
     has = ""
-    if setting.plan:
-        names = [secret.name[:253] for secret in setting.plan.pod.spec.image_pull_secrets if secret.name]
+    if scope.plan:
+        names = [secret.name[:253] for secret in scope.plan.pod.spec.image_pull_secrets if secret.name]
         has = f" ({listed(names) or 'it has none'})".replace("\n", " ")
     return (
         f"An ephemeral container can use only the node's logins and the pod's own pull secrets{has}. "

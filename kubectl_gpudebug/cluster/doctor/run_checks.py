@@ -72,24 +72,24 @@ def examine(question: Question) -> Results:
             plan = _plan(api, question.target, question.container, image_name)
         except GpuDebugError as error:
             checks.append(_no_pod(error, question.target, context.namespace))
-    setting = Scope(
+    scope = Scope(
         api, _version_in(release), image_name, plan, question.from_node, question.agent_namespace, question.pull_secrets
     )
 
     with contextlib.closing(Reader(api)) as reader, ThreadPoolExecutor(len(_ORDER)) as pool:
-        via_node = pool.submit(admission.check_via_node, setting)
+        via_node = pool.submit(admission.check_via_node, scope)
         groups: dict[tuple[str, ...], Callable[[], Iterable[Check]]] = {
-            ("rights",): lambda: access.check_rights(setting),
-            ("runtime",): lambda: workload.check_runtime(setting),
-            ("kernel", "architecture", "gpu"): lambda: _check_nodes(setting, reader, chosen),
-            ("metrics",): lambda: sources.check_sources(setting, reader),
+            ("rights",): lambda: access.check_rights(scope),
+            ("runtime",): lambda: workload.check_runtime(scope),
+            ("kernel", "architecture", "gpu"): lambda: _check_nodes(scope, reader, chosen),
+            ("metrics",): lambda: sources.check_sources(scope, reader),
         }
-        if not setting.from_node:
-            groups["admission",] = lambda: admission.check_admission(setting)
+        if not scope.from_node:
+            groups["admission",] = lambda: admission.check_admission(scope)
         if plan:
-            groups["pod",] = lambda: workload.check_pod(setting, plan)
-        if plan and not setting.from_node:
-            groups["memory-limit",] = lambda: workload.check_memory(setting, plan)
+            groups["pod",] = lambda: workload.check_pod(scope, plan)
+        if plan and not scope.from_node:
+            groups["memory-limit",] = lambda: workload.check_memory(scope, plan)
         checks += [check for found in pool.map(_surviving, groups, groups.values()) for check in found]
         via_node_check, agent_namespace = via_node.result()
     return Results(_in_order([*checks, via_node_check]), context, plan.pod.name if plan else None, agent_namespace)
@@ -145,22 +145,22 @@ def _no_pod(error: GpuDebugError, target: Reference, namespace: str) -> Check:
     return Check("pod", "fail", f"{bounded(error.cause)}\nso the other checks are of the namespace alone", fix)
 
 
-def _check_nodes(setting: Scope, reader: Reader, chosen: ChosenImage | None) -> Iterator[Check]:
-    plan, found = setting.plan, []
+def _check_nodes(scope: Scope, reader: Reader, chosen: ChosenImage | None) -> Iterator[Check]:
+    plan, found = scope.plan, []
     blind = Check("kernel", "unknown", "there is no node to look at")
     try:
         if not plan or plan.pod.spec.node_name:
             found = nodes.read_nodes(reader, plan.pod.spec.node_name if plan else None)
     except GpuDebugError as error:
-        blind = unreadable("kernel", "nodes", error, "doctor", setting.namespace)
+        blind = unreadable("kernel", "nodes", error, "doctor", scope.namespace)
     if found and not plan:
-        offered, gpu_nodes = gpus.of_cluster(setting, reader, found)
+        offered, gpu_nodes = gpus.of_cluster(scope, reader, found)
         found = gpu_nodes or found
         yield offered
     elif not plan:
         yield Check("gpu", "unknown", blind.detail)
     yield from nodes.check_platforms(found) if found else (blind, Check("architecture", "unknown", blind.detail))
     if chosen:
-        yield image.check_delivery(setting, chosen, found)
+        yield image.check_delivery(scope, chosen, found)
     if plan:
-        yield gpus.of_pod(setting, reader, plan, found[0] if found else None)
+        yield gpus.of_pod(scope, reader, plan, found[0] if found else None)

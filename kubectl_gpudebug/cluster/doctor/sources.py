@@ -16,16 +16,16 @@ _SAMPLED = 3
 _INSTALL = "attach and explain need neither. For top:\n  kubectl gpu-debug monitor install"
 
 
-def check_sources(setting: Scope, reader: Reader) -> Iterator[Check]:
-    node = setting.plan.pod.spec.node_name if setting.plan else ""
+def check_sources(scope: Scope, reader: Reader) -> Iterator[Check]:
+    node = scope.plan.pod.spec.node_name if scope.plan else ""
     fields = f"{UNFINISHED},spec.nodeName={node}" if node else UNFINISHED
-    found, searched_everywhere = find_exporters(reader, fields, setting.namespace)
+    found, searched_everywhere = find_exporters(reader, fields, scope.namespace)
     if not found:
         detail = f"found neither the monitor nor dcgm-exporter{f' on {node}' if node else ''}"
         if searched_everywhere:
             yield Check("metrics", "warn", f"{detail}, so top shows allocations only", _INSTALL)
         else:
-            fix = ask_for(["top"], setting.namespace, "--source-namespace", "NAMESPACE")
+            fix = ask_for(["top"], scope.namespace, "--source-namespace", "NAMESPACE")
             yield Check("metrics", "unknown", f"{detail} in the namespaces whose pods you may list", fix)
         return
 
@@ -48,6 +48,6 @@ def check_sources(setting: Scope, reader: Reader) -> Iterator[Check]:
     troubles = list(notes.about_failures(failures))
     fix = troubles[0].next_step if troubles else ""
     if refused := [each for each, failure in failures.items() if failure.id == "proxy-forbidden"]:
-        fix = ask_for(["top"], setting.namespace, "--source-namespace", refused[0].namespace)
+        fix = ask_for(["top"], scope.namespace, "--source-namespace", refused[0].namespace)
     lines += [bounded(note.cause) for note in troubles]
     yield Check("metrics", "warn" if troubles else "pass", "\n".join(lines), fix)

@@ -15,23 +15,23 @@ from kubectl_gpudebug.text.units import listed
 _IN_A_MACHINE = "kata|firecracker"
 
 
-def check_pod(setting: Scope, plan: Plan) -> Iterator[Check]:
+def check_pod(scope: Scope, plan: Plan) -> Iterator[Check]:
     try:
-        preflight.check_running(setting.api, plan)
+        preflight.check_running(scope.api, plan)
     except GpuDebugError as error:
         yield from_error("pod", "fail", error)
     else:
         pod = plan.pod
         yield Check("pod", "pass", f'container "{plan.target.name}" of "{pod.name}" runs on "{pod.spec.node_name}"')
     try:
-        (preflight.check_workload if setting.from_node else preflight.check_kind_of_pod)(setting.api, plan)
+        (preflight.check_workload if scope.from_node else preflight.check_kind_of_pod)(scope.api, plan)
     except GpuDebugError as error:
         yield from_error("pod-kind", "fail", error)
 
 
-def check_memory(setting: Scope, plan: Plan) -> Iterator[Check]:
+def check_memory(scope: Scope, plan: Plan) -> Iterator[Check]:
     try:
-        preflight.check_memory_limit(setting.api, plan)
+        preflight.check_memory_limit(scope.api, plan)
     except GpuDebugError as error:
         yield from_error("memory-limit", "fail", error)
         return
@@ -41,33 +41,33 @@ def check_memory(setting: Scope, plan: Plan) -> Iterator[Check]:
     yield Check("memory-limit", "pass", detail)
 
 
-def check_runtime(setting: Scope) -> Iterator[Check]:
+def check_runtime(scope: Scope) -> Iterator[Check]:
     try:
-        yield _of_pod(setting, setting.plan) if setting.plan else _of_cluster(setting)
+        yield _of_pod(scope, scope.plan) if scope.plan else _of_cluster(scope)
     except GpuDebugError as error:
-        yield unreadable("runtime", "runtime classes", error, "doctor", setting.namespace)
+        yield unreadable("runtime", "runtime classes", error, "doctor", scope.namespace)
 
 
-def _of_pod(setting: Scope, plan: Plan) -> Check:
+def _of_pod(scope: Scope, plan: Plan) -> Check:
     if not (name := plan.pod.spec.runtime_class_name):
         return Check("runtime", "pass", "the pod names no runtime class")
     try:
-        preflight.check_runtime(setting.api, plan)
+        preflight.check_runtime(scope.api, plan)
     except GpuDebugError as error:
         return from_error("runtime", "fail", error)
-    handler = setting.api.get(f"{RUNTIME_CLASSES}/{name}", RuntimeClass).handler
+    handler = scope.api.get(f"{RUNTIME_CLASSES}/{name}", RuntimeClass).handler
     if re.search(_IN_A_MACHINE, f"{name} {handler}"):
         return Check(
             "runtime",
-            "fail" if setting.from_node else "unknown",
+            "fail" if scope.from_node else "unknown",
             f'runtime class "{name}" is a virtual machine, which has its own kernel and hides the pod from the node',
             "Trace it without --via node. That kernel needs BPF and uprobes.",
         )
     return Check("runtime", "pass", f'runtime class "{name}" (handler "{handler}") is no known sandbox')
 
 
-def _of_cluster(setting: Scope) -> Check:
-    classes = {each.metadata.name: each.handler for each in list_of(setting.api, RUNTIME_CLASSES, RuntimeClass)}
+def _of_cluster(scope: Scope) -> Check:
+    classes = {each.metadata.name: each.handler for each in list_of(scope.api, RUNTIME_CLASSES, RuntimeClass)}
     if names := [
         name for name, how in classes.items() if is_gvisor(name, how) or re.search(_IN_A_MACHINE, f"{name} {how}")
     ]:

@@ -45,7 +45,10 @@ def plan_removal(api: Api, namespace: str, note: Callable[[str], None]) -> list[
         try:
             existing = part.read(api)
         except ApiError as error:
-            if error.status == 403 and part.kind in ("PodMonitor", "Namespace"):  # who may not read one made none
+            if error.status == 403 and part.kind in (
+                "PodMonitor",
+                "Namespace",
+            ):  # a user who may not read it did not create it
                 continue
             raise
         if not existing:

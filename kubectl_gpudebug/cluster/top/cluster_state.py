@@ -51,7 +51,7 @@ class ClusterState:
 
     @contextlib.contextmanager
     def surviving(self, what: str) -> Iterator[None]:
-        """A failure becomes a note, until the same thing is read well."""
+        """A failure becomes a note, until the same read succeeds."""
         try:
             yield
         except GpuDebugError as error:

@@ -25,26 +25,26 @@ _LONGEST_PAUSE_S = 15.0
 class Feed:
     def __init__(self, api: Api, scope: Scope, dcgm: str | None = None, interval_s: float = 2.0) -> None:
         self._reader = Reader(api)
-        self._known = ClusterState(self._reader, scope, dcgm)
+        self._state = ClusterState(self._reader, scope, dcgm)
         self._interval_s = interval_s
         self._stopped = threading.Event()
         self._pool = ThreadPoolExecutor(CONCURRENCY)
-        # Apart, so that dead nodes never take the workers of the living.
+        # Separate pools, so that unreachable nodes cannot hold up the scrapes of the others.
         self._retry_pool = ThreadPoolExecutor(CONCURRENCY // 4)
         self._crash: BaseException | None = None
 
     def __enter__(self) -> Self:
-        known = self._known
+        state = self._state
         try:
-            known.read_all()
+            state.read_all()
         except BaseException:
             self._reader.close()
             raise
         self._start(self._scrape)
         self._start(self._reread_named)
-        nodes, claims = known.pods.gpu_nodes(), known.wanted_claims()
-        self._start(lambda: self._relist(nodes, known.pods.gpu_nodes, known.read_nodes, known.read_exporters))
-        self._start(lambda: self._relist(claims, known.wanted_claims, known.read_claims, known.read_slices))
+        nodes, claims = state.pods.gpu_nodes(), state.wanted_claims()
+        self._start(lambda: self._relist(nodes, state.pods.gpu_nodes, state.read_nodes, state.read_exporters))
+        self._start(lambda: self._relist(claims, state.wanted_claims, state.read_claims, state.read_slices))
         self._start(self._watch)
         return self
 
@@ -58,7 +58,7 @@ class Feed:
         """Never waits for the network."""
         if self._crash:
             raise self._crash
-        return self._known.fleet()
+        return self._state.fleet()
 
     def _start(self, loop: Callable[[], None]) -> None:
         def run() -> None:
@@ -74,8 +74,8 @@ class Feed:
         pause_s = _TICK_S
         while not self._stopped.is_set():
             began_s = time.monotonic()
-            with self._known.surviving("pods"):
-                self._known.pods.watch(on_contact=lambda: self._known.recovered("pods"))
+            with self._state.surviving("pods"):
+                self._state.pods.watch(on_contact=lambda: self._state.recovered("pods"))
             lasted = time.monotonic() - began_s > _LONGEST_PAUSE_S
             pause_s = _TICK_S if lasted else min(2 * pause_s, _LONGEST_PAUSE_S)
             self._stopped.wait(pause_s)
@@ -94,17 +94,17 @@ class Feed:
 
     def _reread_named(self) -> None:
         while not self._stopped.wait(_RETRY_S):
-            with self._known.surviving("dcgm"):
-                self._known.read_named()
+            with self._state.surviving("dcgm"):
+                self._state.read_named()
 
     def _scrape(self) -> None:
         asked: dict[Exporter, tuple[float, Future[bool]]] = {}
         while not self._stopped.is_set():
-            exporters = self._known.exporters()
+            exporters = self._state.exporters()
             for gone in asked.keys() - set(exporters):
                 if asked[gone][1].done():
                     del asked[gone]
-                    self._known.forget(gone)
+                    self._state.forget(gone)
             now_s = time.monotonic()
             round_s = max(self._interval_s, len(exporters) / _SCRAPES_PER_S)
             for exporter in exporters:
@@ -114,5 +114,5 @@ class Feed:
                 failed = last is not None and not last.result()
                 if now_s - asked_s >= max(round_s, _RETRY_S if failed else exporter.collection_interval_s / 6):
                     pool = self._retry_pool if failed else self._pool
-                    asked[exporter] = (now_s, pool.submit(self._known.scrape, exporter))
+                    asked[exporter] = (now_s, pool.submit(self._state.scrape, exporter))
             self._stopped.wait(_TICK_S)

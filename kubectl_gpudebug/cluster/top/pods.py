@@ -1,4 +1,4 @@
-"""The pods in scope: a paged list, then a watch that keeps it true."""
+"""The pods in scope: a paged list, then a watch that keeps it up to date."""
 
 from collections.abc import Callable
 

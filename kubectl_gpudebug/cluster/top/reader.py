@@ -115,7 +115,7 @@ class Reader:
             kept = self._idle_socket(credentials)
             connection = http.client.HTTPConnection(self._server.netloc)
             cleanup.callback(connection.close)
-            connection.sock = kept or self._server.dial(credentials, timeout_s)
+            connection.sock = kept or self._server.connect(credentials, timeout_s)
             connection.sock.settimeout(timeout_s)
             self._busy.add(connection.sock)
             in_use.callback(self._busy.discard, connection.sock)

@@ -42,11 +42,11 @@ def pod_counters(api: Api, namespace: str, pod: str) -> tuple[Gpu, ...]:
     return ()
 
 
-def _survey(known: ClusterState) -> Fleet:
-    known.read_all()
+def _survey(state: ClusterState) -> Fleet:
+    state.read_all()
     pool = ThreadPoolExecutor(CONCURRENCY)
     try:
-        list(pool.map(known.scrape, known.exporters()))
+        list(pool.map(state.scrape, state.exporters()))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return known.fleet()
+    return state.fleet()

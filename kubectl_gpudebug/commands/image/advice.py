@@ -1,4 +1,4 @@
-"""Makes a refusal that is the image's fault name the command that mends it."""
+"""Adds the command that fixes the image to a refusal that the image caused."""
 
 import sys
 

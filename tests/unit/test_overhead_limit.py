@@ -7,45 +7,45 @@ from kubectl_gpudebug.agent.totals import classify_copy
 TICK_S = 0.05
 
 
-def govern(limit_pct, cost_share, seconds=600):
+def simulate(limit_pct, cost_share, seconds=600):
     """The overhead and the coverage in percent, for probes that take `cost_share` of the time while attached."""
-    governor = OverheadLimit(limit_pct, 0.0)
+    limit = OverheadLimit(limit_pct, 0.0)
     traced_ticks = 0
     for tick in range(1, int(seconds / TICK_S) + 1):
-        traced_ticks += governor.tracing
-        governor.spend(governor.tracing * cost_share * TICK_S, tick * TICK_S)
+        traced_ticks += limit.tracing
+        limit.spend(limit.tracing * cost_share * TICK_S, tick * TICK_S)
     coverage = traced_ticks * TICK_S / seconds
     return 100 * coverage * cost_share, 100 * coverage
 
 
 @pytest.mark.parametrize(("limit_pct", "cost_share"), [(5, 0.06), (5, 0.4), (5, 0.95), (1, 0.04), (1, 0.9)])
 def test_windows_use_most_of_the_budget_and_leave_room_for_their_own_cost(limit_pct, cost_share):
-    assert 0.75 * limit_pct < govern(limit_pct, cost_share)[0] < 0.92 * limit_pct
+    assert 0.75 * limit_pct < simulate(limit_pct, cost_share)[0] < 0.92 * limit_pct
 
 
 @pytest.mark.parametrize("seconds", [2, 3, 4, 6, 15])
 @pytest.mark.parametrize(("limit_pct", "cost_share"), [(5, 0.074), (5, 0.4), (1, 0.04)])
 def test_a_short_trace_keeps_to_the_limit_too(limit_pct, cost_share, seconds):
     last_tick_pct = 100 * cost_share * TICK_S / seconds
-    assert limit_pct / 2 <= govern(limit_pct, cost_share, seconds)[0] <= limit_pct + last_tick_pct + 1e-9
+    assert limit_pct / 2 <= simulate(limit_pct, cost_share, seconds)[0] <= limit_pct + last_tick_pct + 1e-9
 
 
 @pytest.mark.parametrize(("limit_pct", "cost_share"), [(5, 0.049), (100, 2.0)])
 def test_within_the_limit_there_is_no_pause(limit_pct, cost_share):
-    assert govern(limit_pct, cost_share)[1] == pytest.approx(100)
+    assert simulate(limit_pct, cost_share)[1] == pytest.approx(100)
 
 
-def test_a_short_burst_is_paid_from_savings():
-    assert govern(5, 0.9, seconds=0.1)[1] == pytest.approx(100)
+def test_a_short_burst_is_paid_from_unused_budget():
+    assert simulate(5, 0.9, seconds=0.1)[1] == pytest.approx(100)
 
 
 def test_a_job_within_the_limit_is_traced_without_pause_again_after_a_burst():
-    governor = OverheadLimit(5, 0.0)
+    limit = OverheadLimit(5, 0.0)
     tracing = []
     for tick in range(1, 1200):
         cost_share = 0.9 if 400 <= tick < 403 else 0.045
-        governor.spend(governor.tracing * cost_share * TICK_S, tick * TICK_S)
-        tracing.append(governor.tracing)
+        limit.spend(limit.tracing * cost_share * TICK_S, tick * TICK_S)
+        tracing.append(limit.tracing)
     assert not all(tracing)
     assert all(tracing[500:])
 

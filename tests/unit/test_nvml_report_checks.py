@@ -13,10 +13,10 @@ def sample(**fields):
 
 
 def test_sound_reports_pass_however_they_are_cut():
-    screen = ReportChecks()
+    checks = ReportChecks()
     reports = [Gpu("GPU-1", "H100"), sample(power_w=70.5), Xid("GPU-1", time.monotonic_ns(), 79), Round()]
     stream = b"".join(map(encode_line, reports))
-    assert [report for byte in stream for report in screen.feed(bytes([byte]))] == reports
+    assert [report for byte in stream for report in checks.feed(bytes([byte]))] == reports
 
 
 BAD = {
@@ -40,10 +40,10 @@ BAD = {
 
 @pytest.mark.parametrize("case", BAD)
 def test_bad_output_is_rejected(case):
-    screen = ReportChecks()
-    list(screen.feed(encode_line(Gpu("GPU-1"))))
+    checks = ReportChecks()
+    list(checks.feed(encode_line(Gpu("GPU-1"))))
     with pytest.raises(BadReportError):
-        list(screen.feed(BAD[case]()))
+        list(checks.feed(BAD[case]()))
 
 
 def test_a_failures_text_is_made_short_and_printable():

@@ -35,8 +35,8 @@ class PodRecords:
         return ""
 
 
-def run(examinations, duration_s=0.01, **options):
-    return run_threads([PodThread(each, lambda source: source) for each in examinations], duration_s, **options)
+def run(pods, duration_s=0.01, **options):
+    return run_threads([PodThread(each, lambda source: source) for each in pods], duration_s, **options)
 
 
 def ends(results):
@@ -64,11 +64,11 @@ def test_ctrl_c_while_starting_leaves_the_queued_pods_unchanged():
 
     def until_given_up():
         first_ones.wait()
-        while not all(each.refusal for each in examinations):
+        while not all(each.refusal for each in pods):
             threading.Event().wait(0.01)
 
-    examinations = [PodRecords(until_given_up) for _ in range(2 * STARTS_AT_ONCE)]
-    results = run(examinations, duration_s=600)
+    pods = [PodRecords(until_given_up) for _ in range(2 * STARTS_AT_ONCE)]
+    results = run(pods, duration_s=600)
 
     assert sum(result.changed_pod for result in results) == STARTS_AT_ONCE
     assert {result.refusal.cause for result in results} == {"interrupted before the trace began"}
