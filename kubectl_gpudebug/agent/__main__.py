@@ -1,5 +1,6 @@
 """The agent: records in on stdin, records out on stdout."""
 
+import logging
 import os
 import signal
 import sys
@@ -13,7 +14,7 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import Refusal, TraceRequest
 from kubectl_gpudebug.records.trace import TraceEnd
-from kubectl_gpudebug.session.server import ClientLink
+from kubectl_gpudebug.session.server import ClientLink, LogToClient
 
 _LEAVE_WITHIN_S = 90.0
 
@@ -27,6 +28,10 @@ def main() -> None:
     threading.Thread(target=_leave_regardless, args=(client,), daemon=True).start()
     raise_file_limit()
     if request := client.await_request():
+        if request.verbose:
+            log = logging.getLogger("kubectl_gpudebug")
+            log.addHandler(LogToClient(client))
+            log.setLevel(logging.DEBUG)
         try:
             last: Record = _trace(request, client)
         except GpuDebugError as error:

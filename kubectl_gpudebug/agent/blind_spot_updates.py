@@ -1,9 +1,12 @@
 """Sends a blind spot when it arises or changes, and withdraws it when it has gone."""
 
+import logging
 from collections.abc import Callable, Mapping
 
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.trace import BlindSpot
+
+_log = logging.getLogger(__name__)
 
 
 class BlindSpotUpdates:
@@ -19,6 +22,7 @@ class BlindSpotUpdates:
             self.current[key] = text
         else:
             del self.current[key]
+        _log.debug("blind spot (%s): %s", key, text or "gone")
         self._emit(BlindSpot(key, text))
 
     def note_only(self, spots: Mapping[str, str]) -> None:

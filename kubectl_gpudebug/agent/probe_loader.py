@@ -1,5 +1,6 @@
 """Loads the probes as this kernel allows, once for all the processes that are traced."""
 
+import logging
 import platform
 import time
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import TraceStart
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,10 @@ def load_probes(
             "Leave out --attach-method, and perf events are used.",
         )
     return_probes = _return_probes_are_safe(processes)
+    _log.debug("compiling the probes for Linux %s on %s", platform.release(), platform.machine())
     program, closer = Program(method, single_calls=single_calls), Closer()
     cost = calibration.measure(program, closer, entry_only=not return_probes)
+    _log.debug("probes loaded: attach method %s, return probes %s, %s", method, "on" if return_probes else "off", cost)
     return LoadedProbes(program, Slots(program), closer, cost, request, return_probes)
 
 

@@ -1,6 +1,7 @@
 """One trace, from the request to its last record."""
 
 import contextlib
+import logging
 import os
 import platform
 import re
@@ -32,6 +33,8 @@ _SCAN_NS = 250_000_000
 _INTERVAL_NS = 500_000_000
 _FIRST_INTERVAL_NS = 100_000_000
 
+_log = logging.getLogger(__name__)
+
 
 def trace(request: TraceRequest, guard: Guard, client: ClientLink) -> TraceEnd:
     scanner = Scanner.for_tree(request.pid) if request.pid else Scanner.for_container(request.container_id)
@@ -46,6 +49,7 @@ def trace(request: TraceRequest, guard: Guard, client: ClientLink) -> TraceEnd:
     with contextlib.closing(host):
         probes = None
         if why_not := linux_kernels.why_no_probes(platform.machine(), request.allow_single_step):
+            _log.debug("no probes: %s", why_not)
             client.send(BlindSpot("no-probes", why_not))
         else:
             probes = load_probes(request, processes)
@@ -156,6 +160,7 @@ class _ClientTrace(TraceLoop):
         self._unsent_events = 0
 
     def _end(self, reason: EndReason, detail: str) -> TraceEnd:
+        _log.debug("ending: %s", detail or reason)
         self._guard.release()
         if self._tracer:
             self._tracer.stop()
@@ -164,6 +169,7 @@ class _ClientTrace(TraceLoop):
             self._tracer.await_detached()
         detach_ns = time.monotonic_ns() - stopped_ns
         if self._tracer:
+            _log.debug("all probes detached in %.0f ms", detach_ns / 1e6)
             self._drain(self._tracer)
         self._close_interval(stopped_ns)
         if self._tracer and reason != "memory-headroom":

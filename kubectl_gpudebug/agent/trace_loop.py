@@ -1,15 +1,18 @@
 """The loop that traces one container or process tree, for `attach` and the monitor alike."""
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from kubectl_gpudebug.agent.discovery import ProcessStatus
+from kubectl_gpudebug.agent.discovery import ProcessStatus, command_of
 from kubectl_gpudebug.agent.host.sampler import HostSampler
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes, trace_start
 from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.totals import Interval
+
+_log = logging.getLogger(__name__)
 
 
 class TraceLoop(ABC):
@@ -63,6 +66,8 @@ class TraceLoop(ABC):
                 self._close_interval(time.monotonic_ns())
 
     def _follow(self, processes: list[ProcessStatus]) -> None:
+        if _log.isEnabledFor(logging.DEBUG):
+            _log_changes(self._processes, processes)
         self._processes = processes
         if self._tracer:
             self._tracer.follow(processes)
@@ -79,3 +84,11 @@ class TraceLoop(ABC):
     @property
     def _active(self) -> dict[int, ProcessStatus]:
         return self._tracer.active if self._tracer else {}
+
+
+def _log_changes(before: list[ProcessStatus], now: list[ProcessStatus]) -> None:
+    old, new = ({process.incarnation: process for process in each} for each in (before, now))
+    for key in sorted(old.keys() - new.keys()):
+        _log.debug("process %d is gone", old[key].own_pid)
+    for key in sorted(new.keys() - old.keys()):
+        _log.debug("process %d found: %s", new[key].own_pid, command_of(new[key].pid))

@@ -1,6 +1,7 @@
 """One process under trace: which of its probes are attached, and when they count."""
 
 import itertools
+import logging
 import platform
 import time
 from collections import Counter
@@ -25,6 +26,8 @@ from kubectl_gpudebug.records.totals import ProcessTotals
 
 _BYPASSES_TO_BELIEVE = 5
 _windows = itertools.count(1)
+
+_log = logging.getLogger(__name__)
 
 
 class TracedProcess:
@@ -80,7 +83,11 @@ class TracedProcess:
         """Call it many times a second: it accounts for the cost so far, and opens or closes a window."""
         cost_ns = self.state.cost_ns - self._cost_ns
         self._cost_ns += cost_ns
+        was_tracing = self._overhead_limit.tracing
         self._overhead_limit.spend(cost_ns * self._busiest_share / 1e9, now_ns / 1e9)
+        if was_tracing != self._overhead_limit.tracing:
+            change, limit_pct = "paused" if was_tracing else "resumed", self._loaded.request.max_overhead_pct
+            _log.debug("process %d: tracing %s (overhead limit %g%%)", self.status.own_pid, change, limit_pct)
         self._runtime_sampling.advance(now_ns / 1e9, calls_seen=cost_ns > 0, names_wanted=names_wanted)
         wanted = self._overhead_limit.tracing, self._overhead_limit.tracing and self._runtime_sampling.watching
         self._account(now_ns)
@@ -156,11 +163,17 @@ class TracedProcess:
             self.state.window = 0
         if not watching:
             self.state.watch_window = 0
+        before = self._links.attached
         self._links.detach_all_but(wanted)
         try:
             self._links.attach(wanted)
         except OSError as error:
             self.failure = error
+        if (now := self._links.attached) != before:
+            counts = len(now - before), len(before - now), len(now)
+            _log.debug(
+                "process %d: probes attached to %d functions and detached from %d; %d now", self.status.own_pid, *counts
+            )
         closing = self._links.closing
         # A call that loses its return probe would stay in flight for ever, unless a new window begins afterwards.
         self._restart_due |= any(not probe.watch_only for probe in closing)

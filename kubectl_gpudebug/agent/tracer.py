@@ -1,6 +1,7 @@
 """Keeps probes on the target's CUDA processes as they come and go, and reads what the probes found."""
 
 import itertools
+import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 
@@ -23,6 +24,8 @@ Incarnation = tuple[int, ...]
 
 _READING_S = 0.25
 """The CPU time that a scan may spend on the target's files, so that hostile ones cannot hold up the guard."""
+
+_log = logging.getLogger(__name__)
 
 
 class Tracer:
@@ -156,6 +159,15 @@ class Tracer:
             self._libraries[status.incarnation] = status.code_kb if complete and stripped is not None else -1, libraries
         if not libraries or (process and before == tuple(libraries)):
             return
+        for library in libraries:
+            if library not in before:
+                _log.debug(
+                    "process %d maps %s (%s, %d functions)",
+                    status.own_pid,
+                    library.path,
+                    library.layer,
+                    len(library.sites),
+                )
         if not (process := process or self._admit(status, libraries)):
             return
         self._emit(describe(status, process.id, tuple(dict.fromkeys(library.path for library in libraries))))
@@ -182,6 +194,7 @@ class Tracer:
         for process in processes:
             process.stop_counting(time.monotonic_ns())
             self._loaded.slots.leave_budget(process.slot)
+            _log.debug("process %d: detaching all probes", process.status.own_pid)
             probes += [(calls, process, probe) for calls, probe in process.probes_with_call_counts()]
         for part in self._maps:
             part.expire()  # an older reading would lack the last calls

@@ -37,10 +37,11 @@ def load_view(output: OutputFormat) -> View:
 
     watch = Watch()
     if is_full_screen(output):
+        from kubectl_gpudebug.commands.progress import LOG
         from kubectl_gpudebug.views.live.app import run_live
 
         return _then(
-            lambda source: run_live(source, watch),
+            LOG.held()(lambda source: run_live(source, watch)),
             lambda summary: print_report(summary, sys.stdout, brief=True, current=watch.current),
         )
 

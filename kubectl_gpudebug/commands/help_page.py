@@ -1,4 +1,4 @@
-"""A verb's --help, with its flags in sections, and the help for a word that is no verb."""
+"""What all commands share: -v, --help with its flags in sections, and the help for a word that is no verb."""
 
 import difflib
 import re
@@ -6,6 +6,8 @@ from typing import Any
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup
+
+from kubectl_gpudebug.commands.verbose import verbose_option
 
 _SECTIONS = {
     "Files": "--record --overwrite --baseline --save-baseline --tetragon --hubble",
@@ -19,6 +21,10 @@ _FLAG_FOR = {"help": "--help", "version": "--version"}
 
 
 class _Verb(TyperCommand):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.params.append(verbose_option())
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
 
@@ -40,6 +46,10 @@ class _Verb(TyperCommand):
 
 
 class _Group(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.params.append(verbose_option())
+
     def get_help_option(self, ctx: Any) -> Any:
         option = super().get_help_option(ctx)
         if option:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.commands import options
+from kubectl_gpudebug.commands import options, verbose
 from kubectl_gpudebug.commands.attach import attach
 from kubectl_gpudebug.commands.compare import compare
 from kubectl_gpudebug.commands.completion.verb import HIDDEN_VERB, completion
@@ -91,12 +91,18 @@ def _print_completions(words: list[str]) -> None:
 
 def _as_kubectl_reads(arguments: list[str]) -> list[str]:
     """kubectl takes -o=json for -o json, --dry-run=server, and its own flags before the verb."""
-    words = [part for word in arguments for part in (word.split("=", 1) if re.match(r"-\w=", word) else [word])]
+    words = verbose.without_levels(arguments)
+    words = [part for word in words for part in (word.split("=", 1) if re.match(r"-\w=", word) else [word])]
     words = [re.sub(r"^--dry-run=(client|server)$", "--dry-run", word) for word in words]
-    verb_at = 0
-    while verb_at < len(words) and words[verb_at].partition("=")[0] in _CLUSTER_FLAGS:
-        verb_at += 1 if "=" in words[verb_at] else 2
-    return words[verb_at:] + words[:verb_at]
+    in_front, moved = [], []
+    while words and words[0].partition("=")[0] in (*_CLUSTER_FLAGS, verbose.FLAG):
+        if words[0] == verbose.FLAG:
+            in_front.append(words.pop(0))
+        else:
+            count = 1 if "=" in words[0] else 2
+            moved += words[:count]
+            del words[:count]
+    return in_front + words + moved
 
 
 def _report(error: Exception, *, with_traceback: bool) -> None:

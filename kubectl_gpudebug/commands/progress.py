@@ -6,6 +6,7 @@ import shutil
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 
 from kubectl_gpudebug.text.safe import printable
@@ -13,6 +14,7 @@ from kubectl_gpudebug.text.safe import printable
 _SPIN_S = 0.1
 _LOG_EVERY_S = 10.0
 _WARNINGS_AT_MOST = 8
+_MOST_HELD_LINES = 5000
 _CLEAR_LINE = "\r\x1b[K"
 
 
@@ -26,12 +28,13 @@ def say_tracing(subject: str, duration_s: float | None) -> None:
 
 
 def confirm(question: str) -> bool:
-    _write(f"{printable(question)} [y/N] ")
-    try:
-        answer = sys.stdin.readline()
-    except (KeyboardInterrupt, UnicodeDecodeError):
-        answer = ""
-    _write("" if answer.endswith("\n") else "\n")
+    with LOG.held():
+        _write(f"{printable(question)} [y/N] ")
+        try:
+            answer = sys.stdin.readline()
+        except (KeyboardInterrupt, UnicodeDecodeError):
+            answer = ""
+        _write("" if answer.endswith("\n") else "\n")
     return answer.strip().lower() in ("y", "yes")
 
 
@@ -39,6 +42,42 @@ def _write(text: str) -> None:
     with contextlib.suppress(OSError):  # nobody reads stderr any more; the results may still be wanted
         sys.stderr.write(text)
         sys.stderr.flush()
+
+
+class _LogLines:
+    """The lines of -v, which come from any thread at any time."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: deque[str] | None = None
+        self._dropped = 0
+
+    def add(self, text: str) -> None:
+        line = f"{printable(text)}\n"
+        with self._lock:
+            if self._held is None:
+                # A spinner may be on this line. It draws itself again below.
+                _write(_CLEAR_LINE + line if sys.stderr.isatty() else line)
+            else:
+                self._dropped += len(self._held) == _MOST_HELD_LINES
+                self._held.append(line)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps the lines back while a full-screen view or a question has the terminal."""
+        lines: deque[str] = deque(maxlen=_MOST_HELD_LINES)
+        with self._lock:
+            self._held, self._dropped = lines, 0
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._held = None
+                dropped = f"({self._dropped} earlier lines of the log were dropped)\n" if self._dropped else ""
+                _write(dropped + "".join(lines))
+
+
+LOG = _LogLines()
 
 
 class StderrProgress:

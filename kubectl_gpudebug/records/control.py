@@ -12,6 +12,7 @@ class Hello(Record, frozen=True):
 
     protocol: int
     version: str
+    sends_log: bool = False  # the agent honours `TraceRequest.verbose`
 
 
 class TraceRequest(Record, frozen=True):
@@ -32,6 +33,13 @@ class TraceRequest(Record, frozen=True):
     stacks: bool = True
     host_network: bool = False  # from the pod's spec
     nvml_only: bool = False  # no probes, no stacks and no host signals
+    verbose: bool = False  # send `LogLine`s
+
+
+class LogLine(Record, frozen=True):
+    """A line of the agent's log. The client's session logs it, and passes it to no view or recording."""
+
+    text: str
 
 
 class Heartbeat(Record, frozen=True):

@@ -1,21 +1,27 @@
 """The client's end of a session."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, Refusal, Stop, TraceRequest
+from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, LogLine, Refusal, Stop, TraceRequest
 from kubectl_gpudebug.records.framing import FrameDecoder, FrameError, encode
 from kubectl_gpudebug.records.trace import Target, TraceEnd, TraceStart
 from kubectl_gpudebug.session.channel import HEARTBEAT_INTERVAL_S, SILENCE_LIMIT_S, Channel
 
 _POLL_S = 0.05
+_MAX_LOG_CHARACTERS = 1000
 REBUILD = "Build this release's debug image with: kubectl gpu-debug image build --push REGISTRY/gpu-debug"
+
+_log = logging.getLogger(__name__)
 
 
 class Session:
@@ -36,7 +42,8 @@ class Session:
     ) -> None:
         """`explain_end` may improve on the `TraceEnd` of a lost stream or an exited target, from the pod's status."""
         self._channel = channel
-        self._request = request
+        self._request = replace(request, verbose=_log.isEnabledFor(logging.DEBUG))
+        self._name = target.pod or f"PID {target.pid}"
         self._explain_end = explain_end
         self._silence_limit_s = silence_limit_s
         self._early: list[Record] = [target]
@@ -49,6 +56,7 @@ class Session:
         try:
             self._send(Hello(PROTOCOL, __version__))
             self._send(self._request)
+            _log.debug("session %s: sent %s", self._name, self._request)
             threading.Thread(target=self._keep_alive, name="heartbeat", daemon=True).start()
             self._check_hello(next(self._incoming))
             self._await_start()
@@ -60,6 +68,7 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
         self._channel.close()
+        _log.debug("session %s: closed", self._name)
 
     def __iter__(self) -> Iterator[Record]:
         yield from self._early
@@ -68,6 +77,7 @@ class Session:
                 record = TraceEnd("agent-failed", f"{record.cause}\n{record.next_step}")
             if isinstance(record, TraceEnd):
                 self._send(Ack())
+                _log.debug("session %s: the trace ended (%s)", self._name, record.reason)
                 yield self._explain_end(record) if record.reason == "target-exited" and not record.detail else record
                 return
             yield record
@@ -81,6 +91,9 @@ class Session:
             raise GpuDebugError(f"the agent did not start: {first.detail}", REBUILD, reason=first.reason)
         if not isinstance(first, Hello):
             raise GpuDebugError("the agent did not state its protocol version", REBUILD, reason="protocol")
+        _log.debug("session %s: the agent is release %s, protocol %d", self._name, first.version, first.protocol)
+        if not first.sends_log:
+            _log.debug("session %s: this debug image is too old to send a log. %s", self._name, REBUILD)
         if first.protocol != PROTOCOL:
             raise GpuDebugError(
                 f"the agent is release {first.version} and speaks protocol {first.protocol}; "
@@ -103,13 +116,18 @@ class Session:
                 )
             self._early.append(record)
             if isinstance(record, TraceStart):
+                _log.debug("session %s: the trace has started", self._name)
                 return
 
     def _receive(self) -> Iterator[Record]:
         decoder = FrameDecoder()
         try:
             while chunk := self._channel.read(self._silence_limit_s):
-                yield from (record for record in decoder.feed(chunk) if not isinstance(record, Heartbeat))
+                for record in decoder.feed(chunk):
+                    if isinstance(record, LogLine):
+                        _log.debug("agent %s: %s", self._name, record.text[:_MAX_LOG_CHARACTERS])
+                    elif not isinstance(record, Heartbeat):
+                        yield record
         except FrameError as error:
             end = TraceEnd("agent-failed", f"its output is not a stream of records ({error})")
         else:
@@ -128,6 +146,7 @@ class Session:
             if self._stop_wanted and not stop_sent:
                 stop_sent = True
                 self._send(Stop())
+                _log.debug("session %s: asked the agent to stop", self._name)
             if time.monotonic() - beat_at >= HEARTBEAT_INTERVAL_S:
                 beat_at = time.monotonic()
                 self._send(Heartbeat())

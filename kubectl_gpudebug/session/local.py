@@ -1,5 +1,6 @@
 """An agent on this machine, over pipes."""
 
+import logging
 import os
 import select
 import subprocess
@@ -11,6 +12,8 @@ from kubectl_gpudebug.errors import GpuDebugError
 
 _EXIT_WAIT_S = 15.0
 _DIAGNOSTICS_BYTES = 2000
+
+_log = logging.getLogger(__name__)
 
 
 def start_local_agent() -> "PipeChannel":
@@ -34,6 +37,7 @@ class PipeChannel:
             bufsize=0,
             start_new_session=True,
         )
+        _log.debug("started a local agent, PID %d", self._agent.pid)
         assert self._agent.stdin
         assert self._agent.stdout
         self._input, self._output = self._agent.stdin, self._agent.stdout

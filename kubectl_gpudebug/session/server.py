@@ -1,5 +1,6 @@
 """The agent's end of a session."""
 
+import logging
 import os
 import queue
 import select
@@ -7,9 +8,10 @@ import threading
 
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, Stop, TraceRequest
+from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, LogLine, Stop, TraceRequest
 from kubectl_gpudebug.records.framing import FrameDecoder, FrameError, encode
 from kubectl_gpudebug.session.channel import HEARTBEAT_INTERVAL_S, SILENCE_LIMIT_S
+from kubectl_gpudebug.text.safe import printable
 
 _BEHIND_BYTES = 2 << 20
 _HOPELESS_BYTES = 24 << 20
@@ -28,7 +30,7 @@ class ClientLink:
         self._queued_bytes = self._written_bytes = 0
         self._lock = threading.Lock()
         self._released = threading.Event()
-        self.send(Hello(PROTOCOL, __version__))
+        self.send(Hello(PROTOCOL, __version__, sends_log=True))
         for work in (self._read, self._write):
             threading.Thread(target=work, name="session", daemon=True).start()
 
@@ -96,3 +98,16 @@ class ClientLink:
                     frame = frame[written:]
         except OSError:
             self._lose()
+
+
+class LogToClient(logging.Handler):
+    """Not stderr, which the client keeps to explain a crash, and where BCC and NVML write what they like."""
+
+    def __init__(self, client: ClientLink) -> None:
+        super().__init__()
+        self._client = client
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not self._client.behind:
+            # A target's path may hold bytes that are not UTF-8, which MessagePack refuses.
+            self._client.send(LogLine(printable(self.format(record))))

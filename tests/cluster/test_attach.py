@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -128,12 +129,25 @@ def test_a_second_attach_reuses_the_waiting_container(namespace):
     pod = namespace.start_pod()
     pod.wait_for_log("ready")
     first = namespace.cluster.kubectl("gpu-debug", "attach", pod.name, "-n", namespace.name, "--duration", "1s")
-    second = namespace.plugin("attach", pod.name, "--duration", "1s", "-o", "json", "--fail-on", "critical", check=True)
+    flags = ("--duration", "1s", "-o", "json", "--fail-on", "critical", "-v=6")
+    second = namespace.plugin("attach", pod.name, *flags, check=True)
     (name,) = debug_containers(pod)
     assert "cuLaunchKernel" in first.stdout
     assert f'Reusing debug container "{name}"' in second.stderr
     assert counts(json.loads(second.stdout))["cuLaunchKernel"] > 0
     assert pod.logs(name) == ""
+    for pattern in (
+        'context "test-bed"',
+        rf"/pods/{pod.name} 200 in \d+ ms",
+        "check_exec passes",
+        "/exec.* 101 in",
+        "the agent is release",
+        f"agent {pod.name}: guard: own memory capped",
+        f"agent {pod.name}: process 1: probes attached",
+        r"the trace ended \(duration\)",
+    ):
+        assert re.search(pattern, second.stderr), second.stderr
+        assert not re.search(pattern, first.stderr)
 
 
 def test_a_container_that_exits_just_as_it_is_reused_is_replaced(namespace):

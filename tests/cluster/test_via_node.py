@@ -99,7 +99,7 @@ def test_a_pod_in_a_restricted_namespace_is_traced_by_the_offered_command_and_is
     ]
     assert offered(error_of(namespace.plugin("attach", pod.name, "-o", "json", "--via=node"))[1]) == command
 
-    with cluster.start_plugin(*command) as client:
+    with cluster.start_plugin(*command, "-v") as client:
         try:
             job = next(line for line in client.stderr if line.startswith("Created")).split('"')[1]
             await_line(client, "Tracing")
@@ -115,6 +115,7 @@ def test_a_pod_in_a_restricted_namespace_is_traced_by_the_offered_command_and_is
     assert (summary["host"]["cpu_limit_cores"], summary["host"]["host_network"]) == (1.5, False)
     assert summary["target"]["via"] == "node"
     assert "because the target exited" in said
+    assert f"agent {pod.name}: process 1 is gone" in said
     assert pod.get()["spec"] == before
     await_gone(Namespace(cluster, command[-1]), "-l", f"app.kubernetes.io/instance={job}")
 

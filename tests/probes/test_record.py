@@ -30,7 +30,7 @@ def test_a_recording_replays_to_the_live_summary_survives_a_kill_and_holds_no_se
     command = [sys.executable, tmp_path / "job.py", "--hf-token", SECRET]
     whole, cut = tmp_path / "whole", tmp_path / "cut"
     with Program(command, env={"PYTHONPATH": scenarios, "HF_TOKEN": SECRET}) as job:
-        live = gpu_debug("attach", "--pid", job.pid, "--duration", "1.5s", "-o", "json", "--record", whole)
+        live = gpu_debug("attach", "--pid", job.pid, "--duration", "1.5s", "-o", "json", "--record", whole, "-v")
         attach = [sys.executable, "-m", "kubectl_gpudebug", "attach", f"--pid={job.pid}", f"--record={cut}"]
         with subprocess.Popen(attach, stdout=subprocess.PIPE, text=True) as client:
             wait_for(lambda: "launches/s" in client.stdout.readline(), "a line of rates", interval_s=0)
@@ -40,6 +40,12 @@ def test_a_recording_replays_to_the_live_summary_survives_a_kill_and_holds_no_se
     content = b"".join(map(encode, open_recording(whole)))
     assert b"job.py --hf-token ***" in content
     assert not [word for word in (SECRET.encode(), TENSOR, b"HF_TOKEN") if word in content]
+
+    logged = [line.partition(f" agent PID {job.pid}: ")[2] for line in live.stderr.splitlines()]
+    for words in ("guard:", "job.py --hf-token ***", "libcuda.so", "probes attached", "NVML", "stacks:", "detached in"):
+        assert any(words in line for line in logged), live.stderr
+    assert SECRET not in live.stderr
+    assert b"probes attached" not in content
 
     survivor = json.loads(gpu_debug("replay", cut, "-o", "json").stdout)
     assert survivor["end"]["reason"] == "recording-cut"

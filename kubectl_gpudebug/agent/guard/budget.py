@@ -5,6 +5,7 @@ even with our oom_score_adj at its highest, so what protects the workload is a c
 """
 
 import contextlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,8 @@ _MORE_MEMORY = (
     "is left, and is killed if that is too little."
 )
 _AT_YOUR_RISK = "If the pod has memory and CPU to spare, add --force to trace without this protection."
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgrou
     if request.own_pod:
         return _guard_node(find_cgroup("memory", proc / "self", root), widen, proc, _Objections(request.force))
     if not request.inside_pod:
+        _log.debug("guard: no caps, since the agent is not in a pod")
         return Guard()
 
     objections = _Objections(request.force)
@@ -134,6 +138,7 @@ class _Objections:
     def add(self, reason: str, cause: str, next_step: str) -> None:
         if not self._force:
             raise GpuDebugError(cause, next_step, reason=reason)
+        _log.debug("guard: --force overrides: %s", cause)
         self.overridden.append(BlindSpot(reason, f"--force overrode a refusal: {cause}"))
 
 
@@ -172,6 +177,7 @@ def _guard_memory(
         )
         kept_bytes, leave_at_bytes = _FORCED_RESERVE_BYTES, _FORCED_RESERVE_BYTES // 2
 
+    _log.debug("guard: %s; the agent exits below %s free", headroom, mib(leave_at_bytes))
     if own:
         room_bytes = held_bytes + max(MIB, headroom.free_bytes - kept_bytes)
         try:
@@ -199,6 +205,7 @@ def _guard_node(cgroup: Cgroup | None, widen: Callable[[Cgroup], Cgroup], proc: 
             "Trace a replica on a node that has more room. --force goes ahead, and may get a pod evicted or killed.",
         )
         kept_bytes = _FORCED_RESERVE_BYTES
+    _log.debug("guard: %s; the agent exits below %s free", headroom, mib(kept_bytes))
     return Guard(_MemoryWatch(gauge, None, kept_bytes), blind_spots=tuple(objections.overridden))
 
 

@@ -1,5 +1,6 @@
 """Limits on our own cgroup, which is written only once it is known to hold nothing but our processes."""
 
+import logging
 import os
 import time
 from pathlib import Path
@@ -10,6 +11,8 @@ _PERIOD_US = 100_000
 _LEAST_QUOTA_US = 1000  # the kernel takes no less
 # While another client's agent starts, the runtime's own process is in the cgroup for a moment.
 _STRANGER_WAIT_S = 1.0
+
+_log = logging.getLogger(__name__)
 
 
 class CannotCapError(Exception):
@@ -42,6 +45,7 @@ class OwnCgroup:
         else:
             self._write("memory.limit_in_bytes", limit_bytes)
             self._write("memory.swappiness", 0)
+        _log.debug("guard: own memory capped at %d MiB (cgroup v%d)", limit_bytes >> 20, self._cgroup.version)
 
     def cap_cpu(self, cores: float) -> None:
         quota_us = max(_LEAST_QUOTA_US, round(cores * _PERIOD_US))
@@ -50,6 +54,7 @@ class OwnCgroup:
         else:
             self._write("cpu.cfs_period_us", _PERIOD_US)
             self._write("cpu.cfs_quota_us", quota_us)
+        _log.debug("guard: own CPU capped at %.2f cores", cores)
 
     def _has(self, name: str) -> bool:
         return (self._cgroup.directory / name).exists()

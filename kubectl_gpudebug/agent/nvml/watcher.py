@@ -1,6 +1,7 @@
 """Reports on the target's GPUs from a thread of its own, or says why it cannot."""
 
 import contextlib
+import logging
 import os
 import select
 import threading
@@ -33,6 +34,8 @@ _STILL_STARTING = (
     "persistence mode. Trace for longer."
 )
 _LOST = "A GPU has fallen off the bus or no longer answers the driver. Drain the node and reset the GPU."
+
+_log = logging.getLogger(__name__)
 
 
 class GpuWatcher:
@@ -113,6 +116,7 @@ class GpuWatcher:
                 continue
             try:
                 self._spots.note("nvml", "")
+                _log.debug("NVML: loading %s in a sandbox, with %d device nodes", library.path, len(self._devices))
                 return NvmlProcess(library, self._devices, self._limits)
             finally:
                 os.close(library.descriptor)
@@ -138,6 +142,7 @@ class GpuWatcher:
                 continue
             self._emit(report)
             if isinstance(report, Gpu):
+                _log.debug("NVML: reading %s (%s), driver %s", report.uuid, report.name, report.driver_version)
                 self._has_gpus = True
                 if report.mig:
                     self._spots.note("nvml-mig", _MIG)

@@ -1,6 +1,7 @@
 """Python stacks of the traced processes, from a thread of its own and one process at a time."""
 
 import contextlib
+import logging
 import random
 import re
 import threading
@@ -25,6 +26,8 @@ _CLOSE_WAIT_S = 2.0
 _MAX_MAPS_BYTES = 4 << 20
 _INTERPRETER = re.compile(rb"/(?:lib)?python[\d.]*[a-z]?(?:\.so[\d.]*)?(?: \(deleted\))?\n")
 _NO_PY_SPY = "No Python lines: py-spy is not installed. Install it with pip, or rebuild the debug image."
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -75,6 +78,7 @@ class StackWatcher:
             if not subject.is_python and subject.code_kb != status.code_kb:
                 subject.code_kb = status.code_kb
                 subject.is_python = bool(_INTERPRETER.search(read_proc(status.pid, "maps", _MAX_MAPS_BYTES)))
+                _log.debug("stacks: process %d is %s", status.own_pid, "Python" if subject.is_python else "not Python")
             if subject.is_python and subject.due_at <= now:
                 if self._spy is None:
                     self._spots.note("stacks", _NO_PY_SPY)
@@ -88,6 +92,7 @@ class StackWatcher:
             samples = parse(spy.dump(status.pid), process, status.own_pid)
         except SpyError as error:
             subject.failures += 1
+            _log.debug("stacks: py-spy failed on process %d: %s", status.own_pid, error)
             if subject.failures >= _FAILURES_TO_REPORT and read_proc(status.pid, "cmdline", 1):
                 subject.trouble = f"No Python lines for process {status.own_pid}: {error}."
         else:

@@ -5,6 +5,7 @@ Each websocket message starts with a byte that names its stream. We read the fra
 """
 
 import contextlib
+import logging
 import select
 import ssl
 import threading
@@ -23,6 +24,8 @@ _WRITE_TIMEOUT_S = 5.0
 _CLOSE_CHECK_S = 0.5
 _DIAGNOSTICS_BYTES = 2000
 
+_log = logging.getLogger(__name__)
+
 
 class _ExitStatus(msgspec.Struct):
     message: str = "the agent exited with code 0"
@@ -30,7 +33,9 @@ class _ExitStatus(msgspec.Struct):
 
 def open_exec(api: Api, pod: Pod, container: str, command: Sequence[str]) -> "ExecChannel":
     query = {"container": container, "command": command, "stdin": "true", "stdout": "true", "stderr": "true"}
-    return ExecChannel(api.websocket(f"{pod.path}/exec", query, _SUBPROTOCOLS))
+    stream = api.websocket(f"{pod.path}/exec", query, _SUBPROTOCOLS)
+    _log.debug("exec stream to %s/%s is open (%s)", pod.name, container, stream.subprotocol)
+    return ExecChannel(stream)
 
 
 class ExecChannel:
@@ -104,7 +109,8 @@ class ExecChannel:
                 opcode, data = self._stream.recv_data()
             except (BlockingIOError, ssl.SSLWantReadError):
                 return None
-            except (OSError, websocket.WebSocketException):
+            except (OSError, websocket.WebSocketException) as error:
+                _log.debug("exec stream ended: %s", error)
                 opcode = websocket.ABNF.OPCODE_CLOSE
             if opcode == websocket.ABNF.OPCODE_CLOSE:
                 self._ended = True

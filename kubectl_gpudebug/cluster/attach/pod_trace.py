@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
@@ -22,6 +23,8 @@ from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.client import Session
 
 UNCHANGED = "The pod was not changed."
+
+_log = logging.getLogger(__name__)
 
 
 class Progress(Protocol):
@@ -110,6 +113,7 @@ class PodTrace:
         self.check()
         pod, debugger = self.plan.pod, self.plan.debugger
         self.changed_pod = True  # before the request: if its answer is lost, it may still have been stored
+        _log.debug("injecting %s into %s, with image %s", debugger.name, pod.name, debugger.image)
         try:
             inject(self._api, pod, debugger)
         except ApiError as error:

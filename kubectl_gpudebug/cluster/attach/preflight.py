@@ -4,6 +4,7 @@ A check raises its refusal, or returns its warnings.
 """
 
 import contextlib
+import logging
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,8 @@ SMALLEST_POD_LIMIT_BYTES = 128 << 20
 RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 
 _FROM_THE_NODE = "With root on its node, you can trace the process there: kubectl gpu-debug attach --pid PID"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -167,4 +170,15 @@ CHECKS: tuple[Callable[[Api, Plan], Sequence[str]], ...] = (
 def preflight(api: Api, plan: Plan) -> list[str]:
     """Runs the checks at once. Raises the first refusal in their order, or returns all their warnings."""
     with ThreadPoolExecutor(len(CHECKS)) as pool:
-        return [warning for warnings in pool.map(lambda check: check(api, plan), CHECKS) for warning in warnings]
+        results = pool.map(lambda check: run_check(check, api, plan), CHECKS)
+        return [warning for warnings in results for warning in warnings]
+
+
+def run_check(check: Callable[[Api, Plan], Sequence[str]], api: Api, plan: Plan) -> Sequence[str]:
+    try:
+        warnings = check(api, plan)
+    except GpuDebugError as error:
+        _log.debug("preflight %s: %s refuses: %s", plan.pod.name, check.__name__, error.cause)
+        raise
+    _log.debug("preflight %s: %s passes", plan.pod.name, check.__name__)
+    return warnings

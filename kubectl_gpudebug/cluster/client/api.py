@@ -2,10 +2,12 @@
 
 import contextlib
 import http.client
+import logging
 import re
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 from urllib.parse import urlencode
@@ -27,6 +29,8 @@ _READ_TIMEOUT_S = 10.0
 _ADMISSION_TIMEOUT_S = 35.0  # a webhook may take 30 s
 _WARNING = re.compile(r'299 \S+ "(.*)"')
 _CHECK_ACCESS = "Check your network or VPN and the context, with: kubectl cluster-info"
+
+_log = logging.getLogger(__name__)
 
 
 class ApiError(GpuDebugError):
@@ -74,18 +78,18 @@ class Server:
         self._credentials = load_credentials(context)
         self._renewal = threading.Lock()
 
-    def authenticated(self, attempt: Callable[[Credentials], T]) -> T:
-        """Tries once more, with renewed credentials, after a 401."""
+    def authenticated(self, request: str, attempt: Callable[[Credentials], T], status_of: Callable[[T], int]) -> T:
+        """Tries once more, with renewed credentials, after a 401. `request` is the method and URL, for the log."""
         used = self._credentials
         try:
-            return attempt(used)
+            return _logged(request, lambda: attempt(used), status_of)
         except ApiError as error:
             if error.status != 401:
                 raise
         with self._renewal:
             if self._credentials is used:
                 self._credentials = load_credentials(self._context, renewing=True)
-        return attempt(self._credentials)
+        return _logged(request, lambda: attempt(self._credentials), status_of)
 
     def connect(self, credentials: Credentials, timeout_s: float) -> socket.socket:
         connected = connect(self._context.cluster, credentials.tls)
@@ -121,6 +125,21 @@ class Server:
             raise GpuDebugError(f"cannot reach the API server {server}: {why}", _CHECK_ACCESS) from error
         except msgspec.DecodeError as error:
             raise GpuDebugError(f"{server} does not answer as Kubernetes does: {error}", _CHECK_ACCESS) from error
+
+
+def _logged(request: str, send: Callable[[], T], status_of: Callable[[T], int]) -> T:
+    began_s = time.monotonic()
+    outcome: int | str = "interrupted"
+    try:
+        answer = send()
+        outcome = status_of(answer)
+        return answer
+    except Exception as error:
+        # Not the error's text, which may quote a header.
+        outcome = error.status if isinstance(error, ApiError) else f"failed ({type(error).__name__})"
+        raise
+    finally:
+        _log.debug("%s %s in %.0f ms", request, outcome, 1000 * (time.monotonic() - began_s))
 
 
 class Api:
@@ -192,7 +211,7 @@ class Api:
             return stream
 
         with self.server.explaining_faults():
-            return self.server.authenticated(upgrade)
+            return self.server.authenticated(f"GET {self.server.url(path, query)}", upgrade, lambda _: 101)
 
     def _write(
         self, method: str, path: str, body: _Body, kind: type[T], dry_run: bool, query: Query | None = None
@@ -226,4 +245,4 @@ class Api:
             return response
 
         with self.server.explaining_faults(), contextlib.ExitStack() as cleanup:
-            yield self.server.authenticated(send)
+            yield self.server.authenticated(f"{method} {self.server.url(path, query)}", send, lambda r: r.status)

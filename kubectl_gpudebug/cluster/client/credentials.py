@@ -2,6 +2,7 @@
 
 import base64
 import json
+import logging
 import os
 import ssl
 import subprocess
@@ -17,6 +18,8 @@ from kubectl_gpudebug.errors import GpuDebugError
 
 LOG_IN = "Log in to the cluster again, and check with: kubectl auth whoami"
 _RENEWAL_TIMEOUT_S = 60.0  # time for a login in the browser
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,7 @@ def _run_plugin(plugin: ExecPlugin, cluster: Cluster, renewing: bool) -> _Issued
     if plugin.provide_cluster_info:
         spec["cluster"] = msgspec.to_builtins(cluster)
     info = json.dumps({"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec})
+    _log.debug("running the credential plugin %s", plugin.command)  # its arguments may hold secrets
     try:
         printed = subprocess.run(
             [plugin.command, *plugin.args],

@@ -4,6 +4,7 @@ The `kubernetes` package takes half a second to import, lets the last file's cur
 the first, and only logs a credential plugin's failure. So it serves only the auth providers in `credentials`.
 """
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from kubectl_gpudebug.errors import GpuDebugError
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CHECK = "Check it with: kubectl config view"
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,16 @@ def load_context(flags: ClusterFlags) -> Context:
         as_user=flags.as_user or context.user.as_user,
         as_groups=flags.as_groups or context.user.as_groups,
     )
-    return Context(context.name, context.cluster, user, flags.namespace or context.namespace or "default", found)
+    namespace = flags.namespace or context.namespace or "default"
+    _log.debug(
+        'kubeconfig %s: context "%s", server %s, namespace "%s"%s',
+        ", ".join(map(str, found)) or "of the service account",
+        context.name,
+        context.cluster.server.rpartition("@")[2],
+        namespace,
+        f', as "{user.as_user}"' if user.as_user else "",
+    )
+    return Context(context.name, context.cluster, user, namespace, found)
 
 
 def context_names(flags: ClusterFlags) -> list[str]:

@@ -137,7 +137,8 @@ class Reader:
 
         with contextlib.ExitStack() as cleanup:
             with contextlib.ExitStack() as in_use:
-                connection, response, used = self._server.authenticated(send)
+                request = f"GET {self._server.url(path, query)}"
+                connection, response, used = self._server.authenticated(request, send, lambda sent: sent[1].status)
                 yield response
             if connection.sock and not self._closed:
                 self._idle.append((connection.sock, used))

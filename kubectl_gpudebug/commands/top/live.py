@@ -1,6 +1,7 @@
 """`top` on a terminal, and the way from it to `attach` and back."""
 
 import contextlib
+import logging
 import shlex
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from kubectl_gpudebug.analysis.fleet.snapshot import GpuPod
 from kubectl_gpudebug.cluster.attach.image import resolve_image
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags
 from kubectl_gpudebug.commands.option_groups import Route
-from kubectl_gpudebug.commands.progress import say
+from kubectl_gpudebug.commands.progress import LOG, say
 from kubectl_gpudebug.commands.top.fleet import FleetSource
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.views.top.app import TopApp
@@ -19,11 +20,13 @@ from kubectl_gpudebug.views.top.plain import Look
 from kubectl_gpudebug.views.top.state import State
 
 
+@LOG.held()  # also while attach has the terminal, since the watch and the scrapes go on
 def show_live(
     source: FleetSource, look: Look, cluster: ClusterFlags, container: str | None, image: str | None, route: Route
 ) -> None:
     def arguments(pod: GpuPod) -> list[str]:
-        return [*_attach_arguments(pod, source, cluster, container, image), *route.as_flags()]
+        verbose = ["-v"] if logging.getLogger(__name__).isEnabledFor(logging.DEBUG) else []
+        return [*_attach_arguments(pod, source, cluster, container, image), *route.as_flags(), *verbose]
 
     scope = source.scope
     where = [source.context.name if source.context else "scrape", scope.namespace or "all namespaces", scope.selector]

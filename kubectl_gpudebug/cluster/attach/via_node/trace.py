@@ -1,6 +1,7 @@
 """A trace of one container from a short-lived pod on its node. The target's pod is only read."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ _POD_WITHIN_S = 60.0
 _POLL_S = 0.2
 _TARGET_CHECKS = (preflight.check_workload, preflight.check_runtime, preflight.check_running)
 _PULL_ADVICE = "Check the name, and that the node can pull it. Name a secret for its registry with --agent-pull-secret."
+
+_log = logging.getLogger(__name__)
 
 
 class NodeTrace:
@@ -57,7 +60,7 @@ class NodeTrace:
         self._may_exist = self._withdrawn = False
 
     def check(self) -> None:
-        warnings = [warning for check in _TARGET_CHECKS for warning in check(self._api, self.plan)]
+        warnings = [warning for check in _TARGET_CHECKS for warning in preflight.run_check(check, self._api, self.plan)]
         for warning in (*warnings, *check_job(self._api, self.job)):
             self._progress.warn(warning)
 
@@ -100,6 +103,7 @@ class NodeTrace:
             if self._withdrawn:
                 raise GpuDebugError("interrupted before the trace began", "Run the command again.")
             self._may_exist = True  # before the request: if its answer is lost, it may still have been stored
+            _log.debug("creating job %s/%s on node %s, with image %s", job.namespace, job.name, job.node, job.image)
             try:
                 self._api.create(job.collection, job.manifest(), msgspec.Raw)
             except ApiError as error:

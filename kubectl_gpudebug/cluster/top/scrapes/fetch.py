@@ -1,6 +1,7 @@
 """Fetches one scrape: from a pod through the API server's proxy, or from a file or URL that the user names."""
 
 import http.client
+import logging
 import time
 import urllib.error
 import urllib.request
@@ -26,6 +27,8 @@ _NAMED_TIMEOUT_S = 15.0
 _NAMED_LIMIT_BYTES = 256 << 20
 _SAVE_ONE = "Give what dcgm-exporter serves at /metrics, as saved by: curl -o scrape.txt http://EXPORTER:9400/metrics"
 
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -41,6 +44,7 @@ def scrape_pod(reader: Reader, exporter: Exporter) -> Scrape | Failure:
     except ApiError as error:
         return Failure("proxy-forbidden" if error.status == 403 else "unreachable", error.message[:300])
     except BadAnswer as error:
+        _log.debug("scrape of %s: %s", exporter.path, error)
         return Failure("bad-scrape", str(error))
     except TimeoutError:
         return Failure("unreachable", f"no answer within {TIMEOUT_S:g} s")
@@ -83,6 +87,7 @@ def _read(path: Path) -> str:
 
 
 def _download(url: str, shown: str) -> str:
+    _log.debug("downloading %s", shown.partition("?")[0])
     deadline_s = time.monotonic() + _NAMED_TIMEOUT_S
     try:
         parts = urlsplit(url)
