@@ -13,13 +13,16 @@ from kubectl_gpudebug.analysis.causes.dcgm_counters import counter_evidence
 from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE, LEAST_DURATION_S, LEAST_TRACED_S
+from kubectl_gpudebug.analysis.model.queries import is_long_enough, launch_rate
 from kubectl_gpudebug.analysis.model.rule import Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
+from kubectl_gpudebug.analysis.rules.faults import collective_wait
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
 from kubectl_gpudebug.text import units
 
 LEAST_BUSY_PCT = 50.0
+MOST_MEASURED_IDLE_PCT = 30.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
 _FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from outside it, add --via node."
@@ -38,7 +41,15 @@ def diagnose(evidence: Evidence) -> Summary:
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:
     chosen = filter(wanted, all_rules().values())
-    return [_completed(finding, rule, evidence.summary) for rule in chosen for finding in rule.check(evidence)]
+    return [_completed(finding, rule, evidence.summary) for rule in chosen for finding in _run(rule, evidence)]
+
+
+def _run(rule: Rule, evidence: Evidence) -> Iterable[Finding]:
+    """No loss of time is blamed on warm-up."""
+    if not (rule.loss and evidence.summary.warm_up):
+        return rule.check(evidence)
+    found = rule.check(evidence.after_warm_up) if evidence.after_warm_up else ()
+    return (replace(finding, title=f"After warm-up: {finding.title}") for finding in found)
 
 
 def _completed(finding: Finding, rule: Rule, summary: Summary) -> Finding:
@@ -55,7 +66,8 @@ def _completed(finding: Finding, rule: Rule, summary: Summary) -> Finding:
 
 def hides(cause: Finding, symptom: Finding) -> bool:
     rule = all_rules()[cause.id]
-    return symptom.id in rule.supersedes and (cause.severity != "info" or rule.excuses) and cause.covers(symptom)
+    excuses = rule.excuses and cause.cause is not None
+    return symptom.id in rule.supersedes and (cause.severity != "info" or excuses) and cause.covers(symptom)
 
 
 def _once_for_all_ranks(findings: Iterable[Finding]) -> Iterator[Finding]:
@@ -79,7 +91,16 @@ def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
         return replace(summary, verdict="problem", findings=findings)
     doubt = _doubt(summary, {finding.id for finding in findings})
     verdict: Verdict = "inconclusive" if doubt else "healthy"
-    return replace(summary, verdict=verdict, inconclusive_reason=doubt, findings=findings)
+    return replace(
+        summary, verdict=verdict, inconclusive_reason=doubt, next_step=_next_step(summary), findings=findings
+    )
+
+
+def _next_step(summary: Summary) -> str | None:
+    """With the job at work and nothing found, all that is left to learn is what the GPU spends its time on."""
+    if summary.time.measured or shortfall(summary) or not launch_rate(summary.calls or ()):
+        return None
+    return f"Only a profiler sees the GPU's own time, and which kernels take it. {HOW_TO_PROFILE}"
 
 
 def importance(finding: Finding) -> tuple[int, int, float, str]:
@@ -89,6 +110,10 @@ def importance(finding: Finding) -> tuple[int, int, float, str]:
 
 def shortfall(summary: Summary) -> str | None:
     """Why a trace's figures are too few to judge by."""
+    if summary.warm_up and not summary.warm_up.time_after:
+        return "The trace is nearly all warm-up, so it says nothing of the job's usual pace"
+    if summary.time.measured:
+        return None if is_long_enough(summary) else "The trace holds too few kernels. Profile a few whole steps"
     if summary.duration_s < LEAST_DURATION_S:
         return f"Less than {LEAST_DURATION_S:g} s has been traced"
     if summary.calls is None:
@@ -115,9 +140,20 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
         if any(gpu.utilization_pct is not None for gpu in summary.gpus):
             return "Why the GPU was idle is unknown; the blind spots say what is missing"
         return "How busy the GPU was is unknown; the blind spots say why"
+    if summary.time.measured:
+        return _measured_doubt(summary.steady)
     if summary.time.gpu_busy_pct < LEAST_BUSY_PCT and not found and not _serves(summary):
         idle = units.percent(100 - summary.time.gpu_busy_pct)
         return f"The GPU was idle {idle} of the time, and the calls do not show why"
+    return None
+
+
+def _measured_doubt(summary: Summary) -> str | None:
+    if (idle_pct := 100 - (summary.time.gpu_busy_pct or 0)) > MOST_MEASURED_IDLE_PCT:
+        return f"The GPU was idle {units.percent(idle_pct)} of the time, and no one cause accounts for much of that"
+    nccl_pct = max((each.pace.time.nccl_only_pct or 0 for each in summary.processes if each.pace), default=0)
+    if nccl_pct >= collective_wait.LEAST_NOTED_PCT:
+        return f"Only NCCL ran for {units.percent(nccl_pct)} of the time, and this trace cannot tell whether it had to"
     return None
 
 

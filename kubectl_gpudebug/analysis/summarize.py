@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally
+from kubectl_gpudebug.analysis.aggregate.gpu_time import GpuTime
 from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, screened
 from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess, combine
@@ -13,23 +14,34 @@ from kubectl_gpudebug.analysis.aggregate.stacks import StackMatcher
 from kubectl_gpudebug.analysis.aggregate.tables import tabulate
 from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
 from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
+from kubectl_gpudebug.analysis.breakdown.measured import kernel_classes, measure
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.queries import is_long_enough
 from kubectl_gpudebug.analysis.model.readings import Mean, plausible
-from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary, Tables, TracerSummary, Window
+from kubectl_gpudebug.analysis.model.summary import (
+    ProcessSummary,
+    Summary,
+    Tables,
+    TracerSummary,
+    WarmUpSummary,
+    Window,
+)
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
 from kubectl_gpudebug.records.base import Fact, Record, latest
 from kubectl_gpudebug.records.counters import HardwareCounters
-from kubectl_gpudebug.records.events import EventBatch
+from kubectl_gpudebug.records.events import EVENT, EventBatch
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample, Origin
 from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
+from kubectl_gpudebug.records.profile import GpuWork, ProfiledProcess, WarmUp
 from kubectl_gpudebug.records.security import Sightings
 from kubectl_gpudebug.records.stacks import StackSamples
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
 
 MAX_BLIND_SPOTS = 100
+LEAST_STEADY_SHARE = 0.1  # of the warm-up before it
 _MAX_TEXT = 4096
 
 
@@ -38,6 +50,12 @@ def summarize(records: Iterable[Record]) -> Summary:
     for record in records:
         fold.add(record)
     return fold.summary()
+
+
+def _is_enough(after: Summary, warm_up_s: float) -> bool:
+    """What is left may be only the end of the first step."""
+    stepping = any(process.pace and process.pace.steps_per_s for process in after.processes)
+    return is_long_enough(after) and (stepping or after.duration_s >= LEAST_STEADY_SHARE * warm_up_s)
 
 
 class Fold:
@@ -57,16 +75,28 @@ class Fold:
         self._host, self._stacks = ContainerLoad(), StackMatcher()
         self._facts: dict[type[Fact], Fact] = {}
         self._readings: Readings = {}  # at the end of the last interval
+        self._warm_up: WarmUp | None = None
+        self._after_warm_up: Fold | None = None
         self._watched_ns = 0
         self._dropped_events = 0
         self._overhead_pct = Mean()
 
     def add(self, record: Record) -> None:
+        if self._after_warm_up:
+            self._pass_on(record, self._after_warm_up)
         match record:
             case EventBatch() if record.packed:
                 self.calls.add(record)
                 self._estimator.add_calls(record)
                 self._stacks.add_calls(record, ((id, p.stacks) for id, p in self.processes.listed.items() if p.stacks))
+                self._measure_calls(record)
+            case GpuWork() if time := self.processes.get(record.process).gpu_time:
+                time.add_work(record)
+            case ProfiledProcess():
+                self.processes.add_profile(record)
+            case WarmUp() if self.start is None:
+                self._warm_up, self._after_warm_up = record, Fold()
+                self._after_warm_up.add(self.target)
             case Interval():
                 self._add_interval(record)
             case GpuSample():
@@ -98,6 +128,8 @@ class Fold:
             case TraceStart() if self.start is None:
                 self.start = record
                 self._stacks.apis = record.apis
+                for time in self._gpu_times():
+                    time.begin_at(record.at_ns)
             case TraceEnd():
                 self.end = record
             case Fact():
@@ -107,11 +139,43 @@ class Fold:
         return diagnose(self.evidence())
 
     def evidence(self) -> Evidence:
-        return Evidence(self._figures(), self.timeline.spans, tuple(self._facts.values()))
+        summary, after = self._figures(), None
+        if self._warm_up and self._after_warm_up and self.start:
+            warm_up_s = (self._warm_up.end_ns - self.start.at_ns) / 1e9
+            after = self._after_warm_up.evidence()
+            after = after if _is_enough(after.summary, warm_up_s) else None
+            warm_up = WarmUpSummary(
+                duration_s=warm_up_s,
+                cause=self._warm_up.cause,
+                signs=self._warm_up.signs,
+                time_after=after.summary.time if after else None,
+            )
+            summary = replace(summary, warm_up=warm_up, _after_warm_up=after.summary if after else None)
+        return Evidence(summary, self.timeline.spans, tuple(self._facts.values()), after)
+
+    def _pass_on(self, record: Record, steady: "Fold") -> None:
+        """A second fold gets all that follows warm-up, so that the rules see it as a trace of its own."""
+        assert self._warm_up
+        if isinstance(record, TraceStart):
+            steady.add(replace(record, at_ns=self._warm_up.end_ns))
+        elif isinstance(record, Fact) or (self.start and self.start.at_ns + self.duration_ns >= self._warm_up.end_ns):
+            steady.add(record)
+
+    def _gpu_times(self) -> Iterator[GpuTime]:
+        return (traced.gpu_time for traced in self.processes.listed.values() if traced.gpu_time)
+
+    def _measure_calls(self, batch: EventBatch) -> None:
+        """A profile's batch holds the calls of one process."""
+        traced = self.processes.listed.get(next(iter(batch)).process) if self.target.profile else None
+        if traced and traced.gpu_time:
+            traced.gpu_time.add_calls(EVENT.iter_unpack(batch.packed))
 
     def _figures(self) -> Summary:
-        listed = self.processes.listed
-        time, gpu_times, paces = self._estimator.breakdown(self.gpus)
+        listed, profiled = self.processes.listed, self.target.profile is not None
+        breakdown = (
+            measure(self.processes, self._estimator.steps_per_s) if profiled else self._estimator.breakdown(self.gpus)
+        )
+        time, gpu_times, paces = breakdown
         history, counters = latest(self._facts.values(), PodHistory), latest(self._facts.values(), HardwareCounters)
         total = self.processes.total()
         tables = tabulate(total, self._watched_ns, self.start)
@@ -119,7 +183,7 @@ class Fold:
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
         if history:
             blind_spots += (note[:_MAX_TEXT] for note in history.notes[:MAX_BLIND_SPOTS])
-        if self.gpus.by_uuid and EARLIER_XIDS not in blind_spots:
+        if self.gpus.by_uuid and not profiled and EARLIER_XIDS not in blind_spots:
             blind_spots.append(EARLIER_XIDS)
         if dropped := self.processes.dropped:
             blind_spots.append(
@@ -150,11 +214,12 @@ class Fold:
                 dropped_events=self._dropped_events,
                 attach_method=start.attach_method if start else None,
                 return_probes=start.return_probes if start else None,
-                agent_version=start.agent_version if start else None,
-                kernel=start.kernel if start else None,
-                machine=start.machine if start else None,
+                agent_version=start.agent_version if start and not profiled else None,
+                kernel=start.kernel if start and not profiled else None,
+                machine=start.machine if start and not profiled else None,
             ),
             end=self.end,
+            kernel_classes=kernel_classes(tables.kernels or (), self.processes) if profiled else None,
         )
 
     def window(self, intervals: Iterable[Interval]) -> Window:
@@ -194,6 +259,8 @@ class Fold:
             for error in totals.errors:
                 self.calls.learn(error, self.start)
         self._estimator.add_interval(interval, self.start.apis)
+        for time in self._gpu_times():
+            time.advance_to(interval.end_ns)
 
     def _add_host_sample(self, sample: HostSample) -> None:
         self.timeline.add_host(sample)
@@ -217,7 +284,7 @@ class Fold:
             rank=details.rank if details else None,
             exited=traced.exited,
             libraries=details.libraries if details else (),
-            gpu_uuids=gpu_uuids,
+            gpu_uuids=traced.profile.gpu_uuids if traced.profile else gpu_uuids,
             gpu_memory_used_bytes=gpu_memory_used_bytes,
             coverage_pct=traced.tally.coverage_pct,
             calls=tables.calls,
@@ -228,4 +295,5 @@ class Fold:
             pace=pace,
             host=traced.loads.summary() if traced.loads else None,
             python=traced.stacks.sites() if traced.stacks else None,
+            server=traced.profile.server if traced.profile else None,
         )

@@ -8,7 +8,9 @@ from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.explain.verb import DEFAULT_DURATION_S
 from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
-First = Annotated[str, typer.Argument(metavar="A", show_default=False, help="A pod, TYPE/NAME or a recording.")]
+First = Annotated[
+    str, typer.Argument(metavar="A", show_default=False, help="A pod, TYPE/NAME, a recording or a profiler trace.")
+]
 Second = Annotated[str, typer.Argument(metavar="B", show_default=False, help="Another. The order does not matter.")]
 Output = Annotated[options.TextOrJson, typer.Option("--output", "-o", help="json includes both summaries.")]
 
@@ -35,14 +37,16 @@ def compare(
     Examples:
       kubectl gpu-debug compare vllm-0 vllm-1 -n serving
       kubectl gpu-debug compare yesterday.gpudebug trainer-0
+      kubectl gpu-debug compare before.json.gz after.json.gz
     """
     import sys
     from pathlib import Path
 
     from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
+    from kubectl_gpudebug.commands.files.saved_trace import saved_trace_named
     from kubectl_gpudebug.commands.parallel_traces import summarize_together
     from kubectl_gpudebug.commands.progress import say
-    from kubectl_gpudebug.commands.tracing import PodChoice, find_pod, recording_named
+    from kubectl_gpudebug.commands.tracing import PodChoice, find_pod
     from kubectl_gpudebug.errors import GpuDebugError
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
@@ -50,7 +54,7 @@ def compare(
     cluster = access.cluster()
 
     def resolve(argument: str) -> tuple[str, Path | PodChoice]:
-        if path := recording_named(argument):
+        if path := saved_trace_named(argument):
             return argument, path
         pod = find_pod(PodChoice(argument, container, image, cluster, route)).pod.name
         return pod, PodChoice(f"pod/{pod}", container, image, cluster, route)

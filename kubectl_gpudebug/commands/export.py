@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from kubectl_gpudebug.commands import options
-from kubectl_gpudebug.commands.replay import Recording
 
 _MANY_CALLS = 3_000_000
 
@@ -21,10 +20,17 @@ class Format(StrEnum):
 _SUFFIXES = {Format.perfetto: ".pftrace", Format.html: ".html"}
 
 
+def _stem(file: Path) -> str:
+    return file.resolve().name if file.is_dir() else Path(file.name.removesuffix(".gz")).stem
+
+
 def _parse_offset_s(text: str) -> float:
     return 0.0 if text in ("0", "0s") else options.parse_duration_s(text)
 
 
+Saved = Annotated[
+    Path, typer.Argument(metavar="FILE", readable=False, help="A recording, a profiler trace, or a folder of traces.")
+]
 FormatChoice = Annotated[Format, typer.Option("--format", help="A trace of every call, or a one-page report.")]
 Destination = Annotated[
     Path | None,
@@ -39,7 +45,7 @@ To = Annotated[
 
 
 def export(
-    file: Recording,
+    file: Saved,
     format: FormatChoice,
     output_file: Destination = None,
     overwrite: options.Overwrite = False,
@@ -47,7 +53,7 @@ def export(
     to_s: To = None,
     debug: options.Debug = False,
 ) -> None:
-    """Turn a recording into a Perfetto trace or an HTML report.
+    """Turn a recording or a profiler trace into a Perfetto trace or an HTML report.
 
     The report is one file, which needs no network and runs no script. Open a Perfetto trace at ui.perfetto.dev.
 
@@ -58,7 +64,7 @@ def export(
     """
     from kubectl_gpudebug.analysis.summarize import Fold
     from kubectl_gpudebug.commands.files.output import OutputFile
-    from kubectl_gpudebug.commands.files.recording import open_recording
+    from kubectl_gpudebug.commands.files.saved_trace import open_saved
     from kubectl_gpudebug.commands.progress import StderrProgress, say
     from kubectl_gpudebug.text import units
 
@@ -67,8 +73,8 @@ def export(
     window_s = (from_s or 0, math.inf if to_s is None else to_s)
     if window_s[0] >= window_s[1]:
         raise typer.BadParameter("--to must be later than --from")
-    source = open_recording(file)
-    path = output_file or Path(file.name).with_suffix(_SUFFIXES[format])
+    source = open_saved(file)
+    path = output_file or Path(_stem(file) + _SUFFIXES[format])
     output = OutputFile(path, overwrite=overwrite)
     if path.exists() and path.samefile(file):
         raise typer.BadParameter(f"{path} is the recording itself", param_hint="--output-file")

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.client.containers import choose_container
-from kubectl_gpudebug.commands.files.recording import open_recording
+from kubectl_gpudebug.commands.files.saved_trace import open_saved
 from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
 from kubectl_gpudebug.commands.signals import stopping_on_signals
@@ -40,7 +40,7 @@ class Result:
 
 def summarize_together(subjects: Sequence[Path | PodChoice], request: TraceRequest) -> list[Result]:
     """A result for each recording or TARGET, in order. A bad file or name raises before any pod is changed."""
-    read = {at: Result(summarize(open_recording(each))) for at, each in enumerate(subjects) if isinstance(each, Path)}
+    read = {at: Result(summarize(open_saved(each))) for at, each in enumerate(subjects) if isinstance(each, Path)}
     pods = [find_pod(each) for each in subjects if isinstance(each, PodChoice)]
     for found in pods:
         choose_container(found.pod, found.container)
@@ -52,15 +52,15 @@ def trace_together(pods: Sequence[FoundPod], request: TraceRequest, wraps: Seque
     """Each trace runs from its own start until `request.duration_s` after the last start, or until Ctrl-C."""
     progress = SharedProgress(with_notes=len(pods) <= _FEW_PODS)
     endless = replace(request, duration_s=None)
-    lanes = [
+    threads = [
         PodThread(PodRecords(pod, endless, progress), wraps[at] if wraps else lambda source: source)
         for at, pod in enumerate(pods)
     ]
-    return run_threads(lanes, request.duration_s)
+    return run_threads(threads, request.duration_s)
 
 
 def run_threads(
-    lanes: Sequence["PodThread"], duration_s: float | None, late_start_s: float = LATE_START_S
+    threads: Sequence["PodThread"], duration_s: float | None, late_start_s: float = LATE_START_S
 ) -> list[Result]:
     stopped = False
 
@@ -73,34 +73,34 @@ def run_threads(
             time.sleep(_POLL_S)
 
     def started() -> bool:
-        first_at = min((lane.live_at for lane in lanes if lane.live_at), default=time.monotonic())
-        return all(lane.settled for lane in lanes) or time.monotonic() - first_at > late_start_s
+        first_at = min((thread.live_at for thread in threads if thread.live_at), default=time.monotonic())
+        return all(thread.settled for thread in threads) or time.monotonic() - first_at > late_start_s
 
     gate = threading.Semaphore(STARTS_AT_ONCE)
     with stopping_on_signals(stop):
-        with StderrProgress().waiting(f"Starting the tracer in {units.counted(len(lanes), 'pod')}"):
-            for lane in lanes:
-                lane.start(gate)
+        with StderrProgress().waiting(f"Starting the tracer in {units.counted(len(threads), 'pod')}"):
+            for thread in threads:
+                thread.start(gate)
             wait(started)
-        if not stopped and (live := [lane.examination.subject for lane in lanes if lane.live_at]):
-            subjects = " and ".join(live) if len(lanes) <= _FEW_PODS else f"{len(live)} of {len(lanes)} pods"
+        if not stopped and (live := [thread.records.subject for thread in threads if thread.live_at]):
+            subjects = " and ".join(live) if len(threads) <= _FEW_PODS else f"{len(live)} of {len(threads)} pods"
             say_tracing(subjects, duration_s)
             ends_at = time.monotonic() + (duration_s or float("inf"))
-            wait(lambda: time.monotonic() >= ends_at or all(lane.finished for lane in lanes))
+            wait(lambda: time.monotonic() >= ends_at or all(thread.finished for thread in threads))
         late = GpuDebugError(
             "interrupted before the trace began" if stopped else "the tracer had not started when the others ended",
             "Run the command again. It adds no second debug container to a pod whose first is still starting.",
         )
-        for lane in lanes:
-            lane.stop(late)
-        return [lane.result() for lane in lanes]
+        for thread in threads:
+            thread.stop(late)
+        return [thread.result() for thread in threads]
 
 
 class PodThread:
     """One pod, opened and folded in a thread of its own."""
 
-    def __init__(self, examination: PodRecords, wrap: Wrap) -> None:
-        self.examination = examination
+    def __init__(self, records: PodRecords, wrap: Wrap) -> None:
+        self.records = records
         self.live_at: float | None = None
         self._wrap = wrap
         self._source: RecordSource | None = None
@@ -124,12 +124,12 @@ class PodThread:
     def stop(self, late: GpuDebugError) -> None:
         with self._choosing:
             if self._source is None:
-                self._source, self._abandoned = self.examination.give_up(late), True
+                self._source, self._abandoned = self.records.give_up(late), True
             self._source.stop()
 
     def result(self) -> Result:
         """Call `stop` first."""
-        examination = self.examination
+        records = self.records
         assert self._source
         if self._abandoned:
             with self._changing:
@@ -140,7 +140,7 @@ class PodThread:
                 raise self._outcome
             assert self._outcome
             summary = self._outcome
-        return Result(summary, examination.refusal, examination.remains(), examination.changed_pod)
+        return Result(summary, records.refusal, records.remains(), records.changed_pod)
 
     def _run(self, gate: threading.Semaphore) -> None:
         try:
@@ -159,13 +159,13 @@ class PodThread:
             if self._abandoned:
                 return None
             try:
-                source = cleanup.enter_context(self.examination.open(meanwhile=turn.close))
+                source = cleanup.enter_context(self.records.open(meanwhile=turn.close))
             except Exception as error:  # even a bug costs only this pod
                 cause = f"unexpected {type(error).__name__}: {error}"
-                source = self.examination.give_up(GpuDebugError(cause, "Explain this pod alone, with --debug."))
+                source = self.records.give_up(GpuDebugError(cause, "Explain this pod alone, with --debug."))
         with self._choosing:
             if self._abandoned:
                 return None
-            self.live_at = None if self.examination.refusal else time.monotonic()
+            self.live_at = None if self.records.refusal else time.monotonic()
             self._source = source
         return source

@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import typer
 from msgspec.structs import replace
@@ -18,7 +17,6 @@ from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, load_context
 from kubectl_gpudebug.cluster.client.objects import POD, Pod
-from kubectl_gpudebug.commands.files.job_folder import is_job_folder
 from kubectl_gpudebug.commands.image.advice import with_image_advice
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say
@@ -103,15 +101,6 @@ def choose_subject(
     if container or cluster != ClusterFlags() or route.from_node:
         raise typer.BadParameter("--pid traces a local process, so it takes no container or cluster flags, nor --via")
     return pid
-
-
-def recording_named(text: str) -> Path | None:
-    """An existing file wins over a TARGET. What can only be a path is one, so that the error is about the file."""
-    path = Path(text)
-    with contextlib.suppress(OSError):
-        if is_job_folder(path) or (path.exists() and not path.is_dir()):
-            return path
-    return path if text.startswith((".", "/", "~")) or text.endswith(("/", ".gpudebug")) else None
 
 
 def reference_in(target: str) -> Reference:

@@ -9,6 +9,8 @@ from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.totals import Direction
 
 DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
+GAP_NS = 1_000_000
+"""The shortest time without a call that is a gap. The GPU's idle time in gaps is a host stall."""
 
 EVENT = struct.Struct("<QQQQIIIIHHHHHHHHBBxxxxxx")
 """The layout of `Event`, and of `struct event` in the probes."""

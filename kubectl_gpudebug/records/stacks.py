@@ -5,6 +5,8 @@ from kubectl_gpudebug.records.base import Part, Record
 MAX_THREADS = 16
 MAX_FRAMES = 64
 MAX_TEXT = 200
+ANNOTATION, OPERATOR = "<annotation>", "<operator>"
+"""The `file` of a frame that is no Python function: a profile's named range, or a call of native code."""
 
 
 class Frame(Part, frozen=True):
@@ -25,3 +27,4 @@ class StackSamples(Record, frozen=True):
     process: int
     at_ns: int = 0
     threads: tuple[ThreadStack, ...] = ()
+    gpu_busy: bool = False  # a profile shows that the GPU had work then, so this is no stall

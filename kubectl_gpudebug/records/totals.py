@@ -22,6 +22,11 @@ def bucket_bounds_ns(bucket: int) -> tuple[int, int]:
     return low << (doublings - 1), (low + 1) << (doublings - 1)
 
 
+def bucket_of(duration_ns: int) -> int:
+    doublings = max(0, duration_ns.bit_length() - BUCKETS_PER_DOUBLING.bit_length())
+    return doublings * BUCKETS_PER_DOUBLING + (duration_ns >> doublings)
+
+
 class CallTotals(Part, frozen=True):
     api: int
     count: int  # failed and captured calls included
@@ -42,6 +47,7 @@ class KernelTotals(Part, frozen=True):
     handle: int
     count: int  # launches, apart from the captured ones
     captured: int = 0
+    gpu_ns: int | None = None  # only a profile has it, and there `count` includes the runs inside graphs
 
 
 class CopyTotals(Part, frozen=True):

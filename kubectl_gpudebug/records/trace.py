@@ -5,6 +5,7 @@ from typing import Literal
 from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.base import Fact, Record
 
+AttachMethod = Literal["multi", "perf", "none", "profiler"]
 EndReason = Literal[
     "stopped",
     "duration",
@@ -29,6 +30,7 @@ class Target(Fact, frozen=True):
     service_account: str | None = None
     pid: int | None = None
     via: Literal["pod", "node"] | None = None  # where the agent ran: in the target's pod, or in its own on that node
+    profile: str | None = None  # the profiler trace, or folder of them, that was read instead
 
 
 class TraceStart(Record, frozen=True):
@@ -39,7 +41,7 @@ class TraceStart(Record, frozen=True):
     agent_version: str
     kernel: str
     machine: str
-    attach_method: Literal["multi", "perf", "none"]  # "none": no probes, so calls are unknown rather than zero
+    attach_method: AttachMethod  # "none": no probes, so calls are unknown rather than zero
     return_probes: bool  # without them there are no durations and no return codes
     apis: tuple[Api, ...]  # `api` in totals and events is an index into this
 

@@ -29,6 +29,7 @@ _FIGURES: tuple[_Figure, ...] = (
     ("GPU busy (estimate)", lambda side: side.summary.time.gpu_busy_pct, units.percent),
     ("host stalls (estimate)", lambda side: side.summary.time.host_stall_pct, units.percent),
     ("between calls (estimate)", lambda side: side.summary.time.between_calls_pct, units.percent),
+    ("only NCCL", lambda side: side.summary.time.nccl_only_pct, units.percent),
     ("steps/s (estimate)", lambda side: side.load.steps_per_s, units.rate),
     ("eager launches/s", lambda side: side.load.launches_per_s, units.rate),
     ("graph launches/s", lambda side: side.load.graphs_per_s, units.rate),
@@ -46,7 +47,7 @@ _FIGURES: tuple[_Figure, ...] = (
         lambda side: side.summary.host.throttled_pct if side.summary.host else None,
         units.percent,
     ),
-    ("seconds traced", lambda side: side.summary.duration_s, units.rate),
+    ("seconds traced", lambda side: side.summary.duration_s, lambda s: f"{s:.2f}" if s and s < 1 else units.rate(s)),
     ("coverage", lambda side: side.summary.tracer.coverage_pct, units.percent),
 )
 
@@ -87,7 +88,12 @@ def _side_by_side(a: Side, b: Side, width: int) -> list[Text]:
     found = [dict.fromkeys(finding.id for finding in side.summary.findings) for side in (a, b)]
     for id in sorted(found[0] | found[1]):
         rows.append((id, "found" if id in found[0] else "-", "found" if id in found[1] else "-"))
-    rows += [(label, show(read(a)), show(read(b))) for label, read, show in _FIGURES if read(a) or read(b)]
+    suffix = " (estimate)" if a.summary.time.measured and b.summary.time.measured else ""
+    rows += [
+        (label.removesuffix(suffix), show(read(a)), show(read(b)))
+        for label, read, show in _FIGURES
+        if read(a) or read(b)
+    ]
     columns = (Column("SIDE BY SIDE", left=True), *(Column(elide(printable(side.name), room)) for side in (a, b)))
     cells = [(Cell(f"  {label}", "dim"), Cell(first), Cell(second)) for label, first, second in rows]
     return lay_out(Grid(columns, cells), width, fill=False)

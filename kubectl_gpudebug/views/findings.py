@@ -13,7 +13,8 @@ _STYLES: dict[Severity, str] = {"critical": "bold red", "warning": "bold yellow"
 
 def verdict_lines(summary: Summary, width: int) -> list[Text]:
     findings = [line for finding in summary.findings for line in finding_lines(finding, width)]
-    return [*status_lines(summary.verdict, summary.inconclusive_reason, bool(summary.blind_spots), width), *findings]
+    status = status_lines(summary.verdict, summary.inconclusive_reason, bool(summary.blind_spots), width)
+    return [*status, *(labelled("  Next   ", summary.next_step, width) if summary.next_step else ()), *findings]
 
 
 def status_lines(verdict: Verdict, reason: str | None, has_blind_spots: bool, width: int) -> list[Text]:

@@ -25,5 +25,5 @@ def _plain(value: object) -> Any:
     if isinstance(value, msgspec.Struct):
         value = asdict(value)
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _plain(each) for name, each in value.items() if not name.startswith("_")}
     return [_plain(each) for each in value] if isinstance(value, tuple | list) else value

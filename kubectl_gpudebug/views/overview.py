@@ -18,6 +18,11 @@ def subject_lines(summary: Summary, width: int) -> Iterator[Text]:
     end = summary.end
     if end and end.reason == "not-traced":
         yield from labelled("", f"{subject} was not traced, so this comes from its history alone", width, style="bold")
+    elif summary.target.profile:
+        ranks = f" of {len(summary.processes)} ranks" if summary.processes[1:] else ""
+        yield from labelled(
+            "", f"Read {subject}, a profile{ranks} over {wording.seconds(summary.duration_s)}", width, style="bold"
+        )
     else:
         yield from labelled("", f"Traced {subject} for {summary.duration_s:,.1f} s", width, style="bold")
     if end and end.reason in wording.EARLY_ENDS:

@@ -1,6 +1,7 @@
 """Phrases that several views share. They may hold text from the target, so they still need `printable`."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call
 from kubectl_gpudebug.analysis.model.queries import operation_rate
@@ -29,6 +30,8 @@ def left_out(count: int) -> str:
 
 
 def target_name(target: Target) -> str:
+    if target.profile:
+        return PurePath(target.profile).name or target.profile
     if target.pod:
         return f"{target.namespace}/{target.pod}" if target.namespace else target.pod
     return f"process {target.pid}" if target.pid else "the target"
@@ -77,10 +80,21 @@ def time_split(time: TimeSplit) -> str:
     if time.gpu_busy_pct is None:
         return ""
     busy, stalls, between = map(units.percent, (time.gpu_busy_pct, time.host_stall_pct, time.between_calls_pct))
-    return f"GPU busy {busy}, host stalls {stalls}, between calls {between}"
+    nccl = f" (only NCCL {units.percent(time.nccl_only_pct)})" if time.nccl_only_pct else ""
+    return f"GPU busy {busy}{nccl}, host stalls {stalls}, between calls {between}"
+
+
+def time_basis(time: TimeSplit) -> str:
+    return "measured by the profiler" if time.measured else "an estimate, from the calls and NVML"
+
+
+def seconds(duration_s: float) -> str:
+    return f"{duration_s:,.{1 if duration_s >= 1 or not duration_s else 3}f} s"
 
 
 def tracer_state(tracer: TracerSummary) -> list[str]:
+    if tracer.attach_method == "profiler":
+        return ["the PyTorch profiler"]
     return [
         f"overhead {units.percent(tracer.overhead_pct, 1)}",
         f"coverage {units.percent(tracer.coverage_pct)}",

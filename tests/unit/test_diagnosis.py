@@ -23,7 +23,7 @@ from tests.unit.traces import start
 )
 def test_information_hides_a_warning_only_if_it_shows_it_to_be_harmless(cause, severity, hides):
     found = [
-        Finding(id=id, severity=its, title="", evidence=(), fix="")
+        Finding(id=id, severity=its, title="", evidence=(), fix="", cause="known")
         for id, its in ((cause, severity), ("sync-bound", "warning"))
     ]
 

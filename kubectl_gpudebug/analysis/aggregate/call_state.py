@@ -7,9 +7,7 @@ from itertools import islice
 from typing import Literal, NamedTuple
 
 from kubectl_gpudebug.records.apis import Api, api_at
-from kubectl_gpudebug.records.events import DIRECTIONS, EVENT, Event, EventBatch, EventFlag
-
-STALL_US = 1000
+from kubectl_gpudebug.records.events import DIRECTIONS, EVENT, GAP_NS, Event, EventBatch, EventFlag
 
 _LOOK_AHEAD = 32  # a thread that waits returns after the calls that other threads made meanwhile
 _TIMES = struct.Struct("<QQ")
@@ -36,7 +34,7 @@ def call_state_at(at_ns: int, process: int, batch: EventBatch, apis: Sequence[Ap
             return CallState("sync", event.tid)
     first = min(events)
     launcher = next((each for each in events if api_at(apis, each.api).operation in ("launch", "graph")), first)
-    in_stall = first.gap_us >= STALL_US and 0 < first.start_ns - at_ns <= first.gap_us * 1000
+    in_stall = first.gap_us * 1000 >= GAP_NS and 0 < first.start_ns - at_ns <= first.gap_us * 1000
     trusted = not first.flags & (EventFlag.AFTER_PAUSE | EventFlag.UNTIMED)
     return CallState("stall" if in_stall and trusted else "other", launcher.tid)
 

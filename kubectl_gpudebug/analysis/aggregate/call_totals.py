@@ -46,8 +46,14 @@ class CallTally:
 class KernelTally:
     count: Count = field(default_factory=Count)
     captured: int = 0
+    gpu_ns: int | None = None
+
+    def add_gpu_time(self, gpu_ns: int | None) -> None:
+        if gpu_ns is not None:
+            self.gpu_ns = (self.gpu_ns or 0) + max(0, gpu_ns)
 
     def merge(self, other: "KernelTally", unseen_share: float) -> None:
+        self.add_gpu_time(other.gpu_ns)
         self.count.merge(other.count, unseen_share)
         self.captured += other.captured
 
@@ -141,6 +147,7 @@ class ProcessTally(Tally):
             launches = self._handle_row(kernel.handle)
             launches.count.observed += max(0, kernel.count)
             launches.captured += max(0, kernel.captured)
+            launches.add_gpu_time(kernel.gpu_ns)
 
     def settle(self, handle: int) -> None:
         """Credit a handle's launches to the name it has now, since the driver may reuse it for another kernel."""

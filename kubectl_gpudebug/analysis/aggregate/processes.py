@@ -6,16 +6,19 @@ from typing import Literal
 
 from kubectl_gpudebug.analysis.aggregate.call_time import CallTime, activity_after
 from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally, Tally
+from kubectl_gpudebug.analysis.aggregate.gpu_time import GpuTime
 from kubectl_gpudebug.analysis.aggregate.host import ProcessLoads
 from kubectl_gpudebug.analysis.aggregate.kernel_handles import KernelNames
 from kubectl_gpudebug.analysis.aggregate.stacks import ProcessStacks
 from kubectl_gpudebug.analysis.model.host import Activity
+from kubectl_gpudebug.analysis.model.limits import MAX_CALLERS
 from kubectl_gpudebug.records.apis import Api
+from kubectl_gpudebug.records.profile import ProfiledProcess
 from kubectl_gpudebug.records.totals import ProcessTotals
 from kubectl_gpudebug.records.trace import Process
 
 Group = Literal["callers", "silent", "exited"]
-MAX_PROCESSES: dict[Group, int] = {"callers": 256, "silent": 1024, "exited": 128}
+MAX_PROCESSES: dict[Group, int] = {"callers": MAX_CALLERS, "silent": 1024, "exited": 128}
 """Room for those that have called CUDA, and for those that have not: alive, as a loader's workers are, or gone.
 
 A process gives way only to one of its own group, so no number of workers can push out a rank.
@@ -34,6 +37,8 @@ class TracedProcess:
     readings: tuple[Readings, Readings] | None = None  # when it came, and when it was last there
     loads: ProcessLoads | None = None
     stacks: ProcessStacks | None = None
+    profile: ProfiledProcess | None = None
+    gpu_time: GpuTime | None = None
 
     @property
     def nvml_pid(self) -> int | None:
@@ -68,6 +73,10 @@ class Processes:
         traced.readings = traced.readings[0] if traced.readings else before, now
         self._regroup(totals.process)
 
+    def add_profile(self, profile: ProfiledProcess) -> None:
+        traced = self.get(profile.process)
+        traced.profile, traced.gpu_time = profile, GpuTime(profile)
+
     def mark_exited(self, process: int) -> None:
         if process in self.listed:
             self.listed[process].exited = True
@@ -80,7 +89,7 @@ class Processes:
 
     def stacks(self, process: int) -> ProcessStacks:
         traced = self.get(process)
-        traced.stacks = traced.stacks or ProcessStacks()
+        traced.stacks = traced.stacks or ProcessStacks(profiled=traced.profile is not None)
         return traced.stacks
 
     def pid_of(self, process: int) -> int | None:

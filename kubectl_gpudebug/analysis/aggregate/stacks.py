@@ -1,18 +1,29 @@
 """The Python lines behind stalls and syncs."""
 
 import re
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.call_state import CallState, call_state_at, last_return_ns
-from kubectl_gpudebug.analysis.model.stacks import Site, Sites, Stack
+from kubectl_gpudebug.analysis.catalog.stack_signs import LIBRARIES
+from kubectl_gpudebug.analysis.model.stacks import Site, Sites, Stack, is_python
 from kubectl_gpudebug.records.apis import Api
 from kubectl_gpudebug.records.events import EventBatch
-from kubectl_gpudebug.records.stacks import MAX_FRAMES, MAX_TEXT, MAX_THREADS, Frame, StackSamples, ThreadStack
+from kubectl_gpudebug.records.stacks import (
+    ANNOTATION,
+    MAX_FRAMES,
+    MAX_TEXT,
+    MAX_THREADS,
+    Frame,
+    StackSamples,
+    ThreadStack,
+)
 
 _MAX_PLACES, _MAX_PENDING, _SITES_SHOWN = 64, 128, 5
+_MAX_KEPT, _USUAL_SHARE = 1000, 0.6
 _LATELY_NS, _LEAST_LATELY, _MOST_LATELY = 3_000_000_000, 3, 32
 # A sample can arrive after the calls round it, so the newest batches are kept.
 _KEPT_BATCHES, _KEPT_BYTES = 64, 16 << 20
@@ -23,20 +34,36 @@ _GENERATED = re.compile(r"/torchinductor_|/bin/[^/.]+$")
 
 
 def own_frame(stack: Sequence[Frame]) -> Frame:
-    """The innermost frame of the user's code; failing that of an installed package; failing that, of any."""
+    """The innermost frame of the user's code; failing that of an installed package, an annotation, or any."""
 
     def remoteness(frame: Frame) -> int:
-        if _INSTALLED.search(frame.file):
+        top = frame.file.partition("/")[0]
+        if _INSTALLED.search(frame.file) or top in LIBRARIES:
             return 1
-        return 2 if _STANDARD.search(frame.file) or _GENERATED.search(frame.file) else 0
+        if frame.file == ANNOTATION:
+            return 2
+        standard = _STANDARD.search(frame.file) or top.removesuffix(".py") in sys.stdlib_module_names
+        return 3 if standard or _GENERATED.search(frame.file) else 0
 
     return min(stack, key=remoteness)
 
 
+def _usual_call(frame: Frame, stacks: Counter[Stack]) -> tuple[Stack, Frame | None]:
+    """The innermost frame inside `frame` that most of the stacks share, Python's for choice, and a stack with it."""
+    counts: Counter[Frame] = Counter()
+    for stack, count in stacks.items():
+        counts.update(dict.fromkeys(stack[: stack.index(frame)], count))
+    shared = {each for each, count in counts.items() if count >= _USUAL_SHARE * stacks.total()}
+    usual = max(stacks, key=lambda stack: (len(shared.intersection(stack)), stacks[stack]))
+    return usual, min((each for each in usual if each in shared), key=lambda each: not is_python(each), default=None)
+
+
 class _Places:
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_all: bool = False) -> None:
+        """A profile has few enough samples to keep every stack. Otherwise a place keeps its last."""
+        self._keeps_all = keeps_all
         self._counts: Counter[Frame] = Counter()
-        self._stacks: dict[Frame, Stack] = {}
+        self._stacks: dict[Frame, Counter[Stack]] = {}
         self._total = 0
 
     def add(self, frame: Frame, stack: Stack) -> None:
@@ -44,21 +71,25 @@ class _Places:
             rarest = min(self._counts, key=self._counts.__getitem__)
             del self._counts[rarest], self._stacks[rarest]
         self._counts[frame] += 1
-        self._stacks[frame] = stack
         self._total += 1
+        if frame not in self._stacks or not self._keeps_all or self._total > _MAX_KEPT:
+            self._stacks[frame] = Counter()
+        self._stacks[frame][stack] += 1
 
     def sites(self) -> tuple[Site, ...]:
-        return tuple(
-            Site(frame=frame, stack=self._stacks[frame], share_pct=100 * count / self._total, samples=count)
-            for frame, count in self._counts.most_common(_SITES_SHOWN)
-        )
+        return tuple(self._site(frame, count) for frame, count in self._counts.most_common(_SITES_SHOWN))
+
+    def _site(self, frame: Frame, count: int) -> Site:
+        stacks = self._stacks[frame]
+        stack, within = _usual_call(frame, stacks) if self._keeps_all else (next(iter(stacks)), None)
+        return Site(frame=frame, stack=stack, share_pct=100 * count / self._total, samples=count, within=within)
 
 
 class ProcessStacks:
-    def __init__(self) -> None:
+    def __init__(self, *, profiled: bool) -> None:
         self.pending: deque[StackSamples] = deque(maxlen=_MAX_PENDING)
         self._samples = 0
-        self._places = {"stall": _Places(), "sync": _Places()}
+        self._places = {kind: _Places(keeps_all=profiled) for kind in ("stall", "sync")}
         self._launchers: deque[int] = deque(maxlen=_MOST_LATELY)
         self._lately: deque[tuple[int, Frame, Stack]] = deque(maxlen=_MOST_LATELY)
         self._changed_ns = 0
@@ -80,7 +111,8 @@ class ProcessStacks:
         self._launchers.append(state.tid)
         # A native thread, such as autograd's, works for the Python thread that waits for it.
         thread = next((each for each in sample.threads if each.tid == state.tid), None) or self.thread(sample)
-        if state.kind != "other" and (stack := _stack(thread)):
+        hidden = state.kind == "stall" and sample.gpu_busy
+        if state.kind != "other" and not hidden and (stack := _stack(thread)):
             self._places[state.kind].add(own_frame(stack), stack)
 
     def sites(self) -> Sites:

@@ -17,6 +17,7 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
     # A single process can be denied return probes too, and then none of its calls has a duration or a code.
     entry_only = tally.calls and not any(row.histogram or row.errors for row in tally.calls.values())
     returns_seen = start.return_probes and not entry_only
+    sized = ("copy", "memset") if start.attach_method == "profiler" else SIZED_OPERATIONS
 
     def per_s(count: Count) -> float | None:
         return round((count.observed + count.unseen) * 1e9 / span_ns, 3) if span_ns else None
@@ -31,7 +32,7 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
             count=row.count.observed,
             errors=row.errors if returns_seen else None,
             captured=row.captured,
-            bytes=row.size_bytes if api.operation in SIZED_OPERATIONS else None,
+            bytes=row.size_bytes if api.operation in sized else None,
             per_s=per_s(row.count),
             total_ns=row.total_ns if row.histogram else None,
             p50_ns=percentile_ns(row.histogram, 50),
@@ -48,6 +49,7 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
             captured=row.captured,
             per_s=per_s(row.count),
             estimated_count=estimate(row.count),
+            gpu_ns=row.gpu_ns,
         )
         for kernel, row in tally.kernels.items()
     )
@@ -74,7 +76,7 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
     )
     return Tables(
         calls=tuple(sorted(calls, key=lambda row: (-row.count, row.api))),
-        kernels=tuple(sorted(kernels, key=lambda row: (-row.count, row.name))),
+        kernels=tuple(sorted(kernels, key=lambda row: (-(row.gpu_ns or 0), -row.count, row.name))),
         copies=tuple(sorted(copies, key=lambda row: (-row.bytes, row.direction))),
         errors=tuple(sorted(errors, key=lambda row: (-row.count, row.name, row.api))) if returns_seen else None,
     )

@@ -74,6 +74,10 @@ class Estimator:
         active = [uuid for uuid in times if uuid in in_use] or list(times)
         return Breakdown(times[min(active, key=busy.__getitem__)] if active else TimeSplit(), times, paces)
 
+    def steps_per_s(self, id: int) -> float | None:
+        time, (model, _) = self._processes.listed[id].time, self._models.get(id, (None, {}))
+        return time.per_s(time.calls / model.calls_per_step) if model and model.calls_per_step else None
+
     def _pace(self, id: int, uuid: str | None) -> ProcessPace:
         process = self._processes.listed[id]
         first, last = process.readings or ({}, {})

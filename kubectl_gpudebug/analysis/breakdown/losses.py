@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.catalog.link_speeds import PAGEABLE_BYTES_PER_NS, usual_ns
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary
-from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.model.queries import operation_rate, subject_of
+from kubectl_gpudebug.analysis.model.limits import LEAST_TRACED_S
+from kubectl_gpudebug.analysis.model.queries import is_long_enough, operation_rate, subject_of
 from kubectl_gpudebug.analysis.model.summary import CopySummary, ProcessSummary, Summary
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.records.totals import Direction
@@ -29,6 +29,15 @@ class Feeder:
     process: ProcessSummary
     pace: ProcessPace
     alone: bool
+
+    @property
+    def measured(self) -> bool:
+        return self.pace.time.measured
+
+    @property
+    def kernels_pct(self) -> float | None:
+        busy_pct = self.pace.time.gpu_busy_pct
+        return (busy_pct or 0) - (self.pace.copying_pct or 0) if self.measured else busy_pct
 
     def rate(self, *operations: str) -> float:
         calls = [call for call in self.process.calls or () if call.operation in operations]
@@ -86,7 +95,11 @@ class Feeder:
         """Outside lockstep, dropping the syncs gains no more than the time that the host spends in them."""
         starved_pct, launches = self.pace.starved_pct or 0, self._launches_per_sync
         if launches <= LOCKSTEP_LAUNCHES:
-            return max(0.0, (self.pace.time.between_calls_pct or 0) - (self.pace.copying_pct or 0))
+            return (
+                starved_pct
+                if self.measured
+                else max(0.0, (self.pace.time.between_calls_pct or 0) - (self.pace.copying_pct or 0))
+            )
         return min(starved_pct, self.waiting_pct) if launches <= MOST_LAUNCHES_PER_SYNC else 0.0
 
     @property
@@ -151,12 +164,14 @@ def copy_time_ns(copy: CopySummary) -> float:
 
 def losing_feeders(summary: Summary, cost_pct: Callable[[Feeder], float], least_pct: float) -> list[Feeder]:
     """The processes that lose enough and were traced for long enough to tell, the worst first."""
-    if summary.duration_s < LEAST_DURATION_S:
+    if not is_long_enough(summary):
         return []
     callers = [process for process in summary.processes if process.calls]
     feeders = (
         Feeder(process, process.pace, alone=len(callers) == 1)
         for process in callers
-        if process.pace and process.pace.main_feeder and process.pace.traced_s >= LEAST_TRACED_S
+        if process.pace
+        and process.pace.main_feeder
+        and (summary.time.measured or process.pace.traced_s >= LEAST_TRACED_S)
     )
     return sorted((feeder for feeder in feeders if cost_pct(feeder) >= least_pct), key=cost_pct, reverse=True)

@@ -3,19 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median_high
-from typing import NamedTuple
 
+from kubectl_gpudebug.analysis.aggregate.gpu_time import Stall
 from kubectl_gpudebug.analysis.breakdown.submissions import Stretch
 
 _LOG2_KERNEL_NS = (5.0, 35.0)  # the usual kernel takes between 32 ns and 34 s
 _BISECTIONS = 10
 _GAP_ODDS = 8  # without single calls: how much sooner the queue runs dry in a gap than between calls
-
-
-class Stall(NamedTuple):
-    gap_ns: int
-    idle_ns: float
-    upload_bytes: int
 
 
 @dataclass(frozen=True)
@@ -36,12 +30,12 @@ def fit_queue(stretches: Sequence[Stretch], gap_share: float, idle_share: float)
     The sample gives only the idle part of gaps and of other time. Their weights are exact, from `gap_share`.
     """
     log2_ns = _bisect(lambda at: _play(stretches, 2**at)[0].idle(gap_share) > idle_share, *_LOG2_KERNEL_NS)
-    return _described(*_play(stretches, 2**log2_ns))
+    return with_stalls(*_play(stretches, 2**log2_ns))
 
 
 def surely_idle(stretches: Sequence[Stretch]) -> Fit:
     """Idle however long kernels take: nothing was queued since the host last waited for the GPU."""
-    return _described(*_play(stretches, 2 ** _LOG2_KERNEL_NS[1]))
+    return with_stalls(*_play(stretches, 2 ** _LOG2_KERNEL_NS[1]))
 
 
 def fit_totals(gap_share: float, idle_share: float, wait_share: float) -> Fit:
@@ -83,7 +77,7 @@ def _play(stretches: Sequence[Stretch], kernel_ns: float) -> tuple[Fit, list[Sta
     return Fit(stalled_ns / gaps_ns if gaps_ns else 1.0, min(1.0, elsewhere)), stalls
 
 
-def _described(fit: Fit, gaps: list[Stall]) -> Fit:
+def with_stalls(fit: Fit, gaps: list[Stall]) -> Fit:
     """The typical stall is the one that the middle of all stalled time lies in."""
     stalled_ns = sum(gap.idle_ns for gap in gaps)
     if not stalled_ns:

@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from kubectl_gpudebug.analysis.aggregate.gpu_time import CALLS_BEFORE_UPLOAD
 from kubectl_gpudebug.analysis.breakdown.kernel_lengths import GRAPH_WORK, MEMSET_WORK, Families, kernel_works
 from kubectl_gpudebug.analysis.catalog.cuda_functions import Function, function_named
 from kubectl_gpudebug.analysis.catalog.link_speeds import BYTES_PER_NS, SLOWEST_BYTES_PER_NS
 from kubectl_gpudebug.records.apis import Api
-from kubectl_gpudebug.records.events import DIRECTIONS, Event, EventFlag
+from kubectl_gpudebug.records.events import DIRECTIONS, GAP_NS, Event, EventFlag
 
-GAP_NS = 1_000_000
 WAIT_NS = 200_000  # a sync or a copy that takes longer was waiting for the GPU
 _MERGE_NS = 300_000  # launches this close together count as one, which makes the model several times faster
-_CALLS_BEFORE_UPLOAD = 8
 _INSTANT_COPY_NS = 10_000
 _SUBJECT, _STREAM, _API = map(Event._fields.index, ("subject", "stream", "api"))
 _SHAPE = slice(Event._fields.index("grid_x"), Event._fields.index("block_z") + 1)
@@ -65,7 +64,7 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: in
     places: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     at_ns, gap_ns, work, copy_ns, busy_until_ns, drains = events[0][0], 0, 0.0, 0.0, 0, False
     uploads: set[tuple[int, int]] = set()
-    gap_place, last_queued = -_CALLS_BEFORE_UPLOAD, 0
+    gap_place, last_queued = -CALLS_BEFORE_UPLOAD, 0
 
     for place, event in enumerate(events):
         start_ns, call_ns, subject, stream, _, gap_us, _, gx, gy, gz, bx, by, bz, api, _, code, direction, flags = event
@@ -92,7 +91,7 @@ def read_stretch(events: list[tuple[int, ...]], apis: Sequence[Api], process: in
             copy_ns += 0 if waits else subject / _COPY_BYTES_PER_NS.get(direction, BYTES_PER_NS["unknown"])
             if direction in _UPLOADS:
                 uploads.add((api, subject))
-                if place - gap_place < _CALLS_BEFORE_UPLOAD:
+                if place - gap_place < CALLS_BEFORE_UPLOAD:
                     uploads_bytes[-1] = max(uploads_bytes[-1], subject)
         if work or copy_ns > _INSTANT_COPY_NS:
             last_queued = len(submissions)

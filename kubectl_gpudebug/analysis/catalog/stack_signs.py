@@ -1,5 +1,6 @@
 """The libraries and functions in a Python stack that say what its thread is doing."""
 
+import re
 from typing import Literal
 
 Meaning = Literal["compile", "collective", "sync", "checkpoint", "loader", "prompt", "requests", "lock", "other"]
@@ -15,6 +16,7 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
         r"/torch/_inductor/(?:compile_fx|async_compile|scheduler|graph|lowering)\.py:|/torch/_dynamo/convert_frame\.py:"
         r"|/triton/compiler/|/torch/utils/cpp_extension\.py:|/jax/_src/compiler\.py:|/flashinfer/jit/",
     ),
+    ("compile", ANY_DEPTH, r" \(dynamo_timed\)$"),
     (
         "checkpoint",
         ANY_DEPTH,
@@ -25,7 +27,7 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
         "loader",
         ANY_DEPTH,
         r"/torch/utils/data/|/(?:webdataset|datasets|fsspec|botocore|urllib3|nvidia/dali)/|/http/client\.py:"
-        r"|[:.](?:__getitem__|(?:get|next|load|read|fetch)_batch)$",
+        r"|[:.](?:__getitem__|(?:get|next|load|read|fetch)_batch)$|:enumerate\(Data(?:Loader|Pipe)\)",
     ),
     ("prompt", ANY_DEPTH, r"/ipykernel/|/IPython/terminal/|/_pyrepl/|/code\.py:(?:\w+\.)?interact$"),
     (
@@ -37,3 +39,21 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
     ),
     ("lock", _INNERMOST, r"/(?:threading|queue|multiprocessing/\w+|concurrent/futures/_base)\.py:|[:.]acquire$"),
 )
+
+# By their names in a profile.
+COMPILING = re.compile(
+    r" \(dynamo_timed\)$|_dynamo/convert_frame\.py\(\d+\): _compile$|triton/compiler/compiler\.py\(\d+\): compile$"
+    r"|triton/runtime/autotuner\.py\(\d+\): _bench$|cpp_extension\.py\(\d+\): _jit_compile$"
+)
+LOADING_KERNELS = re.compile(r"^(?:Lazy Function|Runtime Triggered Module) Loading$")
+STEP_MARKS = (re.compile(r"ProfilerStep#"), re.compile(r"execute_context_\d"))  # profiler.step()'s, and vLLM's
+PROFILER_AT_WORK = re.compile(r"^(?:Activity Buffer Request|Buffer Flush|Instrumentation|Resource)$")
+
+LIBRARIES = {
+    "torch", "torchvision", "torchaudio", "torchrec", "torchdata", "triton", "transformers", "accelerate", "diffusers",
+    "datasets", "tokenizers", "peft", "trl", "timm", "lightning", "pytorch_lightning", "lightning_fabric", "deepspeed",
+    "megatron", "transformer_engine", "flash_attn", "flashinfer", "vllm", "sglang", "ray", "numpy", "scipy", "pandas",
+    "sklearn", "PIL", "cv2", "av", "albumentations", "webdataset", "fsspec", "botocore", "urllib3", "requests", "tqdm",
+    "wandb", "hydra", "IPython", "ipykernel", "tornado", "traitlets", "uvicorn", "zmq",
+}  # fmt: skip
+"""A profile cuts site-packages off its paths, so these are told from the user's code by name."""

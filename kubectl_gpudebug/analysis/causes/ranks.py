@@ -13,6 +13,7 @@ from kubectl_gpudebug.analysis.model.host import HostSummary
 from kubectl_gpudebug.analysis.model.queries import operation_rate, origin_of, scaled_per_s, subject_of, time_in_pct
 from kubectl_gpudebug.analysis.model.stacks import Site
 from kubectl_gpudebug.analysis.model.summary import CallSummary, ProcessSummary, Summary
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 
 # blocked: no call returns, and it waits for its GPU. stopped: no call returns, and it is outside CUDA.
 Activity = Literal["working", "blocked", "stopped", "exited", "unknown"]
@@ -42,6 +43,8 @@ class Rank:
     transports: tuple[str, ...] = ()
     host: HostSummary | None = None
     gpu_uuid: str | None = None
+    nccl_only_pct: float | None = None  # measured
+    steps: float = 0.0
 
     @property
     def subject(self) -> Subject:
@@ -114,7 +117,7 @@ def _likeliest_first(process: ProcessSummary) -> tuple[int, ...]:
 
 
 def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None) -> Rank:
-    calls = process.calls or ()
+    calls, pace = process.calls or (), process.pace or ProcessPace()
     collectives = [call for call in calls if call.operation == "collective"]
     lately = process.python.lately[0] if process.python and process.python.lately else None
     stall = process.python.stalls[0] if process.python and process.python.stalls else None
@@ -138,6 +141,8 @@ def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None)
         site=stall if activity == "working" else lately,
         transports=transports,
         host=summary.host,
+        nccl_only_pct=pace.time.nccl_only_pct,
+        steps=(pace.steps_per_s or 0) * pace.traced_s,
         gpu_uuid=subject_of(process).gpu,
     )
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kubectl_gpudebug.analysis.breakdown.losses import TINY_READ_BYTES
+from kubectl_gpudebug.analysis.breakdown.losses import TINY_READ_BYTES, Feeder
 from kubectl_gpudebug.analysis.catalog.kernel_classes import TRAINING_KERNELS
 from kubectl_gpudebug.analysis.catalog.programs import SERVERS, Server, server_run_by
 from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
@@ -13,6 +13,7 @@ from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 
 LEAST_SAMPLES = 5
 LEAST_SHARE_PCT = 30.0
+LONGEST_SCHEDULING_NS = 20_000_000
 MOST_UPLOAD_BYTES = 256 << 10
 LEAST_GRAPHS_PER_READ = 0.1
 MOST_GRAPHS_PER_READ = 200  # a graph for each layer, when attention runs outside them
@@ -67,3 +68,8 @@ def decodes(process: ProcessSummary) -> bool:
         return False
     few_tokens_in = not uploads or uploads.bytes <= uploads.count * MOST_UPLOAD_BYTES
     return few_tokens_in and LEAST_GRAPHS_PER_READ <= graphs / reads.count <= MOST_GRAPHS_PER_READ
+
+
+def pauses_to_schedule(feeder: Feeder) -> bool:
+    """Rather than for a loader or for the next request."""
+    return (feeder.pace.typical_stall_ns or 0) <= LONGEST_SCHEDULING_NS

@@ -10,6 +10,7 @@ from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, ca
 from kubectl_gpudebug.analysis.comparison.setup import SetupDifference, setup_differences
 from kubectl_gpudebug.analysis.comparison.side import Side, side_of
 from kubectl_gpudebug.analysis.diagnosis import shortfall
+from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
 
@@ -36,7 +37,16 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 def compare_summaries(name_a: str, summary_a: Summary, name_b: str, summary_b: Summary) -> Comparison:
     """The answer does not depend on which side is which."""
     a, b = side_of(name_a, summary_a), side_of(name_b, summary_b)
-    setup = setup_differences(summary_a, summary_b)
+    comparison = _compare(a, b)
+    warmed = (side for side in (a, b) if side.summary.warm_up and side.summary.warm_up.time_after)
+    notes = sorted(f"The warm-up of {side.name} is left out" for side in warmed)
+    if a.summary.time.measured != b.summary.time.measured:
+        notes.append("Only one is a profile, and the profiler slows the host, so that may be the gap")
+    return replace(comparison, notes=(*comparison.notes, *notes))
+
+
+def _compare(a: Side, b: Side) -> Comparison:
+    setup = setup_differences(a.summary, b.summary)
     blank = Comparison(outcome="inconclusive", headline="", setup=setup, a=a, b=b)
     by_name = sorted((a, b), key=lambda side: side.name)
     findings = tuple(
@@ -83,5 +93,7 @@ def _explain(comparison: Comparison, gap: Gap) -> Comparison:
         )
     if gpu_excess_pct(gap) >= LEAST_SHARE_PCT:
         notes.append("Its GPU takes longer over each step. Compare their input sizes and precision, and their GPUs")
+        if not gap.slower.summary.time.measured:
+            notes.append(f"To see which kernels take longer, compare a profile of each. {HOW_TO_PROFILE}")
     headline = "Found no difference that explains the gap"
     return replace(comparison, outcome="unexplained", headline=headline, notes=tuple(notes), differences=causes)

@@ -24,7 +24,7 @@ _EAGER_FACTOR = 3  # a graph stands for many launches
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
-    id: str  # a finding's, or one of: host-stalls, between-calls, eager-launches, larger-inputs
+    id: str  # a finding's, or one of: host-stalls, between-calls, eager-launches, larger-inputs, kernel-time
     title: str
     share_pct: float | None  # of the slower side's wall time; an estimate
     evidence: tuple[str, ...]
@@ -64,6 +64,8 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
     if (share_pct := gpu_excess_pct(gap)) >= LEAST_SHARE_PCT:
         if finding := _behind(gap.slower, "busy"):
             yield _from_finding(gap, finding, share_pct)
+        elif gap.slower.summary.time.measured and gap.faster.summary.time.measured:
+            yield _kernel_time(gap, share_pct)
         else:
             yield from _larger_inputs(gap, share_pct)
 
@@ -137,6 +139,26 @@ def _between_calls(gap: Gap, share_pct: float, contrast: str) -> Difference:
         share_pct=share_pct,
         evidence=(contrast, rates),
         fix="Look for a slower or busier CPU, a smaller batch, or more syncs and copies in each step.",
+    )
+
+
+def _kernel_time(gap: Gap, share_pct: float) -> Difference:
+    """Which classes of kernels take longer over the same work."""
+
+    def shares_pct(side: Side) -> dict[str, float]:
+        return {
+            row.name: row.share_pct * (side.device_busy_pct or 0) / 100 for row in side.summary.kernel_classes or ()
+        }
+
+    slow, fast = shares_pct(gap.slower), shares_pct(gap.faster)
+    excess = sorted(((pct - gap.progress * fast.get(name, 0), name) for name, pct in slow.items()), reverse=True)
+    classes = ", ".join(f"{name} {units.percent(pct)}" for pct, name in excess[:3] if pct >= 1)
+    return Difference(
+        id="kernel-time",
+        title=f"{gap.slower.name} spends more GPU time on each step",
+        share_pct=share_pct,
+        evidence=(f"Of its time, the part beyond what {gap.faster.name} would need, by class of kernel: {classes}",),
+        fix="Compare their input sizes, their precision, and the work that each step repeats.",
     )
 
 

@@ -51,6 +51,9 @@ def find_gap(one: Side, other: Side) -> Gap | None:
         return gap_in(first, second, least * max(first or 0, second or 0))
 
     less_busy = gap_in(one.busy_pct, other.busy_pct, LEAST_BUSY_GAP_PCT)
+    steps = one.load.steps_per_s, other.load.steps_per_s
+    if all(steps) and one.summary.time.measured and other.summary.time.measured:
+        return gap_in_rate(*steps)  # a fix that removes work leaves the GPU idler, and the job faster
     if not same_work:
         return less_busy or gap_in_rate(one.load.steps_per_s, other.load.steps_per_s)
     # A GPU that is slowed, or waits for a peer, is the busier for it. So utilisation can only confirm a gap.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import median
 
 import msgspec
+from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_beside_work
@@ -82,6 +83,9 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def side_of(name: str, summary: Summary) -> Side:
+    if summary.steady is not summary:
+        kept = ("verdict", "inconclusive_reason", "findings", "blind_spots", "warm_up", "end")
+        summary = replace(summary.steady, **{field: getattr(summary, field) for field in kept})
     readings = [gpu.utilization_pct for gpu in summary.gpus if gpu.utilization_pct is not None]
     utilization_pct = round(sum(readings) / len(readings), 2) if readings else None
     return Side(

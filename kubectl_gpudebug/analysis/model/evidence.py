@@ -15,6 +15,7 @@ class Evidence:
     summary: Summary  # with no verdict yet
     timeline: tuple[Span, ...] = ()
     facts: tuple[Fact, ...] = ()  # the latest of each type
+    after_warm_up: "Evidence | None" = None  # if enough follows it
 
     def latest(self, kind: type[_Fact]) -> _Fact | None:
         return latest(self.facts, kind)

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Sequence
 
 from kubectl_gpudebug.analysis.model.finding import Subject
 from kubectl_gpudebug.analysis.model.host import ThreadState
+from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_PROFILED_KERNELS
 from kubectl_gpudebug.analysis.model.summary import CallSummary, GpuSummary, ProcessSummary, Summary
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.host import Origin
+
+
+def is_long_enough(summary: Summary) -> bool:
+    """To judge its pace by."""
+    if summary.time.measured:
+        return sum(kernel.count for kernel in summary.kernels or ()) >= LEAST_PROFILED_KERNELS
+    return summary.duration_s >= LEAST_DURATION_S
 
 
 def process_label(process: ProcessSummary) -> str:

@@ -39,7 +39,7 @@ class Rule:
     kind: Kind
     check: Callable[[Evidence], Iterable[Finding]]
     supersedes: tuple[str, ...] = ()  # findings that, on the same subject, are only symptoms of this one
-    excuses: bool = False  # even as mere information, it shows that those symptoms are harmless
+    excuses: bool = False  # even as mere information, its known cause shows that those symptoms are harmless
     security: bool = False  # the target may be hostile
     counters: tuple[CounterTopic, ...] = ()  # DCGM's counters that are quoted as evidence
     loss: Loss | None = None

@@ -2,9 +2,21 @@
 
 import msgspec
 
-from kubectl_gpudebug.records.stacks import Frame
+from kubectl_gpudebug.records.stacks import ANNOTATION, OPERATOR, Frame
 
 Stack = tuple[Frame, ...]
+
+
+def is_python(frame: Frame) -> bool:
+    return frame.file not in (ANNOTATION, OPERATOR)
+
+
+def place_of(frame: Frame) -> str:
+    return (
+        f"{frame.file.rpartition('/')[2]}:{frame.line} ({frame.function})"
+        if is_python(frame)
+        else f'"{frame.function}"'
+    )
 
 
 class Site(msgspec.Struct, frozen=True, kw_only=True):
@@ -12,10 +24,11 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     stack: tuple[Frame, ...]  # innermost first
     share_pct: float  # of the samples of its kind
     samples: int = 0
+    within: Frame | None = None  # in a profile: the innermost call that most of these samples were in
 
     @property
     def place(self) -> str:
-        return f"{self.frame.file.rpartition('/')[2]}:{self.frame.line} ({self.frame.function})"
+        return place_of(self.frame) + (f", in {place_of(self.within)}" if self.within else "")
 
 
 class Sites(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,13 +7,14 @@ import msgspec
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.stacks import Sites
-from kubectl_gpudebug.analysis.model.time_split import ProcessPace, TimeSplit
+from kubectl_gpudebug.analysis.model.time_split import KernelClass, ProcessPace, TimeSplit
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.counters import HardwareCounters
 from kubectl_gpudebug.records.pod import PodHistory
+from kubectl_gpudebug.records.profile import WarmUpCause
 from kubectl_gpudebug.records.security import Sightings
 from kubectl_gpudebug.records.totals import Direction
-from kubectl_gpudebug.records.trace import Target, TraceEnd
+from kubectl_gpudebug.records.trace import AttachMethod, Target, TraceEnd
 
 SCHEMA = "gpu-debug/v1"
 
@@ -41,6 +42,22 @@ class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
     captured: int
     per_s: float | None
     estimated_count: int | None
+    gpu_ns: int | None = None  # where it was measured
+
+
+class ClassSummary(msgspec.Struct, frozen=True, kw_only=True):
+    name: KernelClass
+    gpu_ns: int
+    share_pct: float
+
+
+class WarmUpSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The start of a profile, which no slowdown is judged on."""
+
+    duration_s: float
+    cause: WarmUpCause
+    signs: tuple[tuple[str, int], ...]
+    time_after: TimeSplit | None  # None if too little follows
 
 
 class CopySummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -134,7 +151,7 @@ class TracerSummary(msgspec.Struct, frozen=True, kw_only=True):
     overhead_pct: float | None
     coverage_pct: float | None
     dropped_events: int
-    attach_method: Literal["multi", "perf", "none"] | None
+    attach_method: AttachMethod | None
     return_probes: bool | None
     agent_version: str | None
     kernel: str | None
@@ -157,6 +174,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     duration_s: float
     verdict: Verdict = "inconclusive"
     inconclusive_reason: str | None = None
+    next_step: str | None = None  # what would tell more
     findings: tuple[Finding, ...] = ()
     time: TimeSplit = TimeSplit()
     calls: tuple[CallSummary, ...] | None
@@ -172,3 +190,11 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     blind_spots: tuple[str, ...]
     tracer: TracerSummary
     end: TraceEnd | None
+    kernel_classes: tuple[ClassSummary, ...] | None = None
+    warm_up: WarmUpSummary | None = None
+    _after_warm_up: "Summary | None" = None  # not in the JSON
+
+    @property
+    def steady(self) -> "Summary":
+        """The figures without warm-up, as far as anything follows it."""
+        return self._after_warm_up or self

@@ -23,6 +23,8 @@ class TimeSplit(msgspec.Struct, frozen=True, kw_only=True):
     gpu_busy_pct: float | None = None
     host_stall_pct: float | None = None
     between_calls_pct: float | None = None
+    measured: bool = False  # by a profiler; otherwise it is an estimate
+    nccl_only_pct: float | None = None  # the part of `gpu_busy_pct` in which no kernel but NCCL's ran
 
 
 class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,8 +34,8 @@ class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
     typical_stall_ns: int | None = None
     upload_after_stall_bytes: int | None = None  # None unless most stall time ends in an upload
     threads: tuple[ThreadTime, ...] = ()
-    copying_pct: float | None = None  # the part of `between_calls_pct` in which the GPU only copied
-    starved_pct: float | None = None  # the part of it in which the queue was empty
+    copying_pct: float | None = None  # the GPU only copied: part of `between_calls_pct`, or if measured of busy
+    starved_pct: float | None = None  # the part of `between_calls_pct` in which the queue was empty
     pause_pct: float = 0.0  # a single long silence, which is a host stall but not a habit
     main_feeder: bool = False  # no other process gives its GPU more calls
     least_stall_pct: float | None = None  # with no `time`: the gaps that began with nothing queued

@@ -11,7 +11,8 @@ from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.commands.display import View, load_view
 from kubectl_gpudebug.commands.exit_status import report_end, report_refusal
-from kubectl_gpudebug.commands.files.recording import open_recording, recording_to
+from kubectl_gpudebug.commands.files.recording import recording_to
+from kubectl_gpudebug.commands.files.saved_trace import open_saved
 from kubectl_gpudebug.commands.files.security import SecurityFiles
 from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.commands.pod_records import PodRecords
@@ -39,7 +40,7 @@ class Delivery:
 
 
 def explain_recording(path: Path, delivery: Delivery) -> Summary:
-    summary = _view(delivery.output)(delivery.security.added_to(open_recording(path)))
+    summary = _view(delivery.output)(delivery.security.added_to(open_saved(path)))
     delivery.security.save(summary)
     return summary
 
@@ -70,14 +71,14 @@ def _examine(
 ) -> tuple[OpenTrace, GpuDebugError | None]:
     found = find_pod(choice)
     choose_container(found.pod, found.container)  # without one there is no history to answer from
-    examination = PodRecords(found, request, StderrProgress())
+    records = PodRecords(found, request, StderrProgress())
     try:
         with interrupted_by_sigterm():
-            source = cleanup.enter_context(examination.open(meanwhile=lambda: _view(output)))
+            source = cleanup.enter_context(records.open(meanwhile=lambda: _view(output)))
     except KeyboardInterrupt:
-        source = examination.give_up(GpuDebugError("interrupted before the trace began", ""))
+        source = records.give_up(GpuDebugError("interrupted before the trace began", ""))
     cleanup.enter_context(stopping_on_signals(source.stop))
-    return OpenTrace(source, examination.subject, examination.remains(), found.advise), examination.refusal
+    return OpenTrace(source, records.subject, records.remains(), found.advise), records.refusal
 
 
 def _view(output: OutputFormat) -> View:

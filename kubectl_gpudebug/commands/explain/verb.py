@@ -12,7 +12,9 @@ DEFAULT_DURATION_S = 15.0
 Subject = Annotated[
     str | None,
     typer.Argument(
-        metavar="TARGET|FILE", show_default=False, help="A pod, TYPE/NAME, a recording, or a job's folder of them."
+        metavar="TARGET|FILE",
+        show_default=False,
+        help="A pod, TYPE/NAME, a recording, a profiler trace, or a folder of either.",
     ),
 ]
 Selector = Annotated[
@@ -45,26 +47,28 @@ def explain(
 ) -> None:
     """Say why a pod or a whole job is slow, and how to fix it.
 
-    Traces for 15 s, as attach does, or reads a recording. Ctrl-C ends the trace early, with a verdict. A pod that has
-    crashed or cannot be traced is judged by its last termination, its events and its log. With -l or --all-pods,
-    --record names a folder.
+    Traces for 15 s, as attach does, or reads a recording or a PyTorch profiler trace. Ctrl-C ends the trace early,
+    with a verdict. A pod that has crashed or cannot be traced is judged by its last termination, its events and its
+    log. With -l or --all-pods, --record names a folder.
 
     \b
     Examples:
       kubectl gpu-debug explain trainer-0 -n ml
       kubectl gpu-debug explain job/llama --all-pods
+      kubectl gpu-debug explain trace.json.gz
       kubectl gpu-debug explain -l app=trainer --yes -o json --fail-on warning
     """
     from kubectl_gpudebug.commands.exit_status import THRESHOLD_MET, meets
     from kubectl_gpudebug.commands.explain.one import Delivery, explain_live, explain_recording
     from kubectl_gpudebug.commands.files.job_folder import is_job_folder
-    from kubectl_gpudebug.commands.tracing import choose_subject, recording_named
+    from kubectl_gpudebug.commands.files.saved_trace import saved_trace_named
+    from kubectl_gpudebug.commands.tracing import choose_subject
 
     if [target, selector, pid].count(None) != 2:
         raise typer.BadParameter("give one of a TARGET, a FILE, -l SELECTOR or --pid")
     if all_pods and pid:
         raise typer.BadParameter("--all-pods needs a TYPE/NAME, such as job/NAME")
-    path = recording_named(target) if target and not all_pods else None
+    path = saved_trace_named(target) if target and not all_pods else None
     if path and (files.record or dry_run or duration_s or route.from_node):
         raise typer.BadParameter(f"{path} is a recording, so it takes no --record, --dry-run, --duration or --via")
 

@@ -132,7 +132,10 @@ def _next_step(path: Path, error: recording.RecordingError) -> str:
         case recording.NewerError():
             return "Upgrade gpu-debug to open it."
         case recording.ForeignError():
-            return "Name a file that --record wrote, as it was written: not unpacked, packed or converted as text."
+            return (
+                "Name a file that --record wrote, as it was written: not unpacked, packed or converted as text.\n"
+                "A profiler trace is for explain, compare and export."
+            )
         case recording.DamagedError(offset=offset) if offset > len(recording.FILE_HEADER):
             salvage = f"head -c {offset} < {shlex.quote(str(path))} > intact.gpudebug"
             return f"Copy it again from where it was made, or keep the part before the damage:\n  {salvage}"

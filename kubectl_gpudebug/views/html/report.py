@@ -17,7 +17,7 @@ from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.model.timeline import Span
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.safe import printable
-from kubectl_gpudebug.views import tables, wording
+from kubectl_gpudebug.views import gpu_time, tables, wording
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
 from kubectl_gpudebug.views.html import charts
@@ -56,6 +56,7 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
         name=wording.target_name(summary.target),
         facts=[(label, text) for label, text in _facts(summary) if text],
         early_end=wording.EARLY_ENDS.get(summary.end.reason) if summary.end else None,
+        basis=wording.time_basis(summary.time),
         shares=_shares(summary),
         charts=charts.charts(spans, summary.gpus),
         ticks=charts.ticks(spans),
@@ -75,7 +76,7 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     target = summary.target
     started_s = (summary.started_unix_ns or 0) // 10**9
     when = f" from {datetime.fromtimestamp(started_s, UTC):%Y-%m-%d %H:%M:%S} UTC" if started_s > 0 else ""
-    yield "Traced", f"{summary.duration_s:,.1f} s{when}"
+    yield "Traced", wording.seconds(summary.duration_s) + when
     yield "GPU", ", ".join(dict.fromkeys(gpu.name or gpu.uuid for gpu in summary.gpus))
     yield from (("Node", target.node), ("Container", target.container), ("Image", target.image))
 
@@ -85,8 +86,10 @@ def _shares(summary: Summary) -> list[_Share]:
     busy, stall, between = time.gpu_busy_pct, time.host_stall_pct, time.between_calls_pct
     if busy is None or stall is None or between is None:
         return []
+    nccl = time.nccl_only_pct or 0
     return [
-        _Share("GPU busy", "busy", 0, busy),
+        _Share("Compute" if nccl else "GPU busy", "busy", 0, busy - nccl),
+        *([_Share("Only NCCL", "memory", busy - nccl, nccl)] if nccl else []),
         _Share("Host stalls", "stall", busy, stall),
         _Share("Between calls", "between", busy + stall, between),
     ]
@@ -96,9 +99,15 @@ def _tables(summary: Summary) -> Iterator[_Table]:
     kernels = summary.kernels or ()
     launches = sum(kernel.count for kernel in kernels)
     names = [kernel.name[:_MAX_TEXT] for kernel in kernels[:_MAX_ROWS]]
+    if summary.time.measured:
+        yield from map(_table, (gpu_time.ranks_grid(summary), gpu_time.classes_grid(summary)))
+        yield _table(gpu_time.kernels_grid(summary, kernels))._replace(full_names=names)
     yield _table(tables.calls_grid(tables.together(summary.calls)))
-    yield _table(tables.kernels_grid(tables.together(kernels), launches))._replace(full_names=names)
+    if not summary.time.measured:
+        yield _table(tables.kernels_grid(tables.together(kernels), launches))._replace(full_names=names)
     yield _table(tables.copies_grid(tables.together(summary.copies)))
+    if summary.time.measured:
+        return
     yield _table(tables.errors_grid(tables.together(summary.errors)))
     yield _table(tables.gpus_grid(summary.gpus))
     yield _table(tables.processes_grid(summary.processes, summary.gpus))

@@ -7,16 +7,18 @@ from typing import BinaryIO, NamedTuple
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call
 from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.base import Record
-from kubectl_gpudebug.records.events import EVENT, EventBatch, EventFlag
+from kubectl_gpudebug.records.events import EVENT, GAP_NS, EventBatch, EventFlag
 from kubectl_gpudebug.records.gpu import GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample
+from kubectl_gpudebug.records.profile import GPU_EVENT, GpuWork, WorkKind
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import KernelName
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.perfetto.packets import MAX_INTERNED, Packets
 
-_LEAST_GAP_US = 1000
+_LEAST_GAP_US = GAP_NS // 1000
 _AFTER_PAUSE = EventFlag.AFTER_PAUSE.value
 
 
@@ -49,13 +51,15 @@ class _Tracks:
         self._from_ns, self._to_ns = from_ns or -math.inf, to_ns
         self._described: set[int] = set()
         self._slices: dict[tuple[int, ...], _Slice] = {}
+        self._stream_ends_ns: dict[tuple[int, int, int], int] = {}
         gpus = self._summary.gpus
         self._gpu_names = {gpu.uuid: f"GPU {wording.gpu_number(gpu, gpus)}: {gpu.name or gpu.uuid}" for gpu in gpus}
 
     def add_findings(self) -> None:
         summary = self._summary
         group = self._track(f"Findings for {wording.target_name(summary.target)}, over the whole recording")
-        doubts = {"reason": summary.inconclusive_reason or "", "time (estimate)": wording.time_split(summary.time)}
+        basis = "measured" if summary.time.measured else "estimate"
+        doubts = {"reason": summary.inconclusive_reason or "", f"time ({basis})": wording.time_split(summary.time)}
         doubts |= {f"blind spot {number}": text for number, text in enumerate(summary.blind_spots, 1)}
         rows = [("verdict", f"Verdict: {summary.verdict}", doubts)]
         for finding in summary.findings:
@@ -74,6 +78,8 @@ class _Tracks:
         match record:
             case EventBatch() if self._fold.start:
                 self._add_calls(record)
+            case GpuWork():
+                self._add_gpu_work(record)
             case KernelName():
                 self._fold.processes.names.add(record)
                 self._slices.clear()
@@ -105,6 +111,26 @@ class _Tracks:
             ("PCIe out", "B/s", sample.pcie_tx_bytes_per_s),
         ):
             self._count(name, unit, gpu, sample.at_ns, value)
+
+    def _add_gpu_work(self, work: GpuWork) -> None:
+        traced = self._fold.processes.listed.get(work.process)
+        uuids = traced.profile.gpu_uuids if traced and traced.profile else ()
+        for start_ns, duration_ns, handle, stream, gpu, kind in GPU_EVENT.iter_unpack(work.packed):
+            if gpu >= len(uuids) or uuids[gpu] not in self._gpu_names or not self._wanted(start_ns):
+                continue
+            # Kernels of one stream may overlap a little, and the slices of one track must not.
+            where = (work.process, gpu, stream)
+            start_ns, end_ns = max(start_ns, self._stream_ends_ns.get(where, 0)), start_ns + duration_ns
+            end_ns = self._stream_ends_ns[where] = max(start_ns, end_ns)
+            if (known := self._slices.get((*where, handle, kind))) is None:
+                self._make_room()
+                track = self._track(f"Stream {stream}", self._track(self._gpu_names[uuids[gpu]]))
+                kernel = self._fold.processes.names.find(work.process, handle)
+                name = kernel_label(*kernel) if handle else "memset" if kind == WorkKind.MEMSET else "copy"
+                begin = self._packets.begin(track, name, "gpu", {"kernel": kernel.name} if handle else {})
+                known = self._slices[*where, handle, kind] = _Slice(begin, self._packets.end(track))
+            self._packets.stamp(known.begin, start_ns - self._zero_ns)
+            self._packets.stamp(known.end, end_ns - self._zero_ns)
 
     def _add_calls(self, batch: EventBatch) -> None:
         stamp, slices = self._packets.stamp, self._slices

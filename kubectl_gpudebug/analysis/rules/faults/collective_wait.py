@@ -9,10 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median, median_high
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.causes.ranks import Rank, ranks_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
-from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S
+from kubectl_gpudebug.analysis.model.queries import is_long_enough
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.rules.faults import hung
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
@@ -31,6 +33,14 @@ CHECKPOINT_BYTES_PER_S = 10 << 20
 LINKS_GBIT = (1, 10, 25)
 FULL_LINK = 0.8
 
+# In a profile, of the time in which only NCCL runs:
+LEAST_NOTED_PCT = 15
+LEAST_EXPOSED_PCT = 30
+LEAST_NCCL_GAP_PCT = 15
+CLEAR_NCCL_GAP_PCT = 40
+SURE_AFTER_S = 1.0
+SURE_AFTER_STEPS = 8
+
 _SERVING = ("/asyncio/", "/uvicorn/", "/zmq/")
 
 
@@ -43,7 +53,10 @@ class Wait:
 
 def check(evidence: Evidence) -> Iterator[Finding]:
     summary = evidence.summary
-    if summary.duration_s >= LEAST_DURATION_S and (wait := find_wait(ranks_of(summary))):
+    if not is_long_enough(summary):
+        return
+    ranks = ranks_of(summary)
+    if wait := _measured_wait(ranks, summary.duration_s) if summary.time.measured else find_wait(ranks):
         yield wait.finding
 
 
@@ -169,6 +182,48 @@ def _for_the_network(ranks: Sequence[Rank]) -> Wait | None:
     )
 
 
+def _measured_wait(ranks: Sequence[Rank], duration_s: float) -> Wait | None:
+    """A profile shows for how long each GPU ran nothing but NCCL. The rank that comes last waits least."""
+    peers = sorted((rank for rank in ranks if rank.uses_nccl), key=lambda rank: rank.nccl_only_pct or 0)
+    shares = [rank.nccl_only_pct or 0 for rank in peers]
+    if not peers or shares[-1] < LEAST_NOTED_PCT:
+        return None
+    first, usual = peers[0], median_high(shares)
+    usual = usual if usual - shares[0] >= LEAST_NCCL_GAP_PCT else shares[-1]  # most of them may be late
+    gap = usual - shares[0]
+    stragglers = [rank for rank, share in zip(peers, shares, strict=True) if share <= usual - 0.75 * gap]
+    waiters = peers[len(stragglers) :]
+    contrast = f"{first.name} runs only NCCL {units.percent(shares[0])} of the time, against {units.percent(usual)}"
+    # Profilers start at different instants, and in a short trace that alone makes one rank wait for another.
+    lasts = duration_s >= SURE_AFTER_S or first.steps >= (SURE_AFTER_STEPS if gap < CLEAR_NCCL_GAP_PCT else 1.5)
+    if gap >= LEAST_NCCL_GAP_PCT and lasts:
+        where = f", and stalls in {first.place}" if first.place else ""
+        why = [f"{contrast} for the others, whose NCCL kernels wait for it"]
+        why.append(f"Its GPU is busy {units.percent(first.gpu_busy_pct)} of the time{where}")
+        title = f"{_wait_for(waiters)} {_names(stragglers)} about {units.percent(gap)} of the time"
+        on_gpu = (first.gpu_busy_pct or 0) >= LEAST_PEER_BUSY_PCT
+        fix = (
+            f"Compare the kernels and the share of the data of {first.name}"
+            if on_gpu
+            else f"Speed up the host side of {first.name}"
+        )
+        fix += " with its peers': its GPU has more work, or is slower." if on_gpu else "."
+        return _wait("straggler", "warning", title, why, f"{fix} The others need no fix.", stragglers, waiters, gap)
+    title = f"The GPU runs nothing but NCCL {units.percent(usual)} of the time"
+    why = ["An NCCL kernel counts as busy whether it moves data or waits for a peer"]
+    if len(peers) == 1:
+        fix = "Profile every rank, and name the folder of their traces: that shows who waits for whom."
+    elif gap >= LEAST_NCCL_GAP_PCT / 2:
+        why = [f"{first.name} waits least, but the trace is too short or too close to blame it: {contrast}", *why]
+        fix = "Profile all ranks for a few seconds, to see whether the same one is always last."
+    else:
+        why = [f"All {len(peers)} ranks in the trace wait alike, so none of them is the straggler", *why]
+        fix = "Overlap communication with compute, or accumulate gradients. NCCL_DEBUG=INFO shows the links in use."
+    severity: Severity = "warning" if shares[0] >= LEAST_EXPOSED_PCT else "info"
+    wait = _wait(None, severity, title, why, fix, (), peers, usual)
+    return wait if peers[1:] else Wait(replace(wait.finding, subject=first.subject, affected=()), (), peers)
+
+
 def _wait(
     cause: str | None,
     severity: Severity,
@@ -187,7 +242,7 @@ def _wait(
         title=title,
         evidence=evidence,
         fix=fix,
-        cost_pct=cost_pct,
+        cost_pct=cost_pct and round(cost_pct, 1),
         subject=ranks.pop(0) if stragglers else Subject(),
         cause=cause,
         affected=tuple(ranks),

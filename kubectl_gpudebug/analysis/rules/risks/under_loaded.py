@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.causes.no_progress import NOTICE_S, no_progress, whereabouts
-from kubectl_gpudebug.analysis.causes.serving import listening_ports, waits_for_requests
+from kubectl_gpudebug.analysis.causes.no_progress import no_progress, whereabouts
+from kubectl_gpudebug.analysis.causes.serving import LEAST_SHARE_PCT, listening_ports, waits_for_requests
+from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
+from kubectl_gpudebug.analysis.model.queries import is_long_enough, process_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, launch_bound, sync_bound
@@ -33,7 +34,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
                 affected=tuple(subject_of(p) for p in summary.processes if p.calls and p is not stuck.processes[0]),
             )
         return
-    for process in summary.processes if summary.duration_s >= NOTICE_S else ():
+    for process in summary.processes if is_long_enough(summary) else ():
         if process.calls and _waiting_pct(process) >= LEAST_WAITING_PCT and _serves(process):
             yield _between_requests(process)
 
@@ -51,6 +52,8 @@ def _between_requests(process: ProcessSummary) -> Finding:
 
 
 def _serves(process: ProcessSummary) -> bool:
+    if process.pace and process.pace.time.measured:  # a profile has no ports or wait channels, but ample stacks
+        return share_pct(process.python.stalls if process.python else (), "requests") >= LEAST_SHARE_PCT
     if process.python is None:
         return waits_for_requests(process, ())
     # A pause that has not ended yet is not among the stalls.

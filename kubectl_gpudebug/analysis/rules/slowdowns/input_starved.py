@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
+from kubectl_gpudebug.analysis.catalog.stack_signs import Meaning
 from kubectl_gpudebug.analysis.causes.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
-from kubectl_gpudebug.analysis.causes.serving import decodes
+from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule
+from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.stacks import is_python
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 
@@ -16,7 +19,7 @@ LEAST_STALL_PCT = 10.0
 LEAST_STALL_WITHOUT_UPLOAD_PCT = 20.0
 LEAST_STALLS = 1.5  # two, allowing for the estimate
 LEAST_STALLS_WITHOUT_UPLOAD = 3.5
-LONGEST_SCHEDULING_NS = 20_000_000
+LEAST_CAUSE_PCT = 50.0  # of the stacks sampled in the stalls
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -28,26 +31,44 @@ def _finding(feeder: Feeder, summary: Summary) -> Finding:
     host, own = summary.host or HostSummary(), feeder.process.host or ProcessHost()
     source = source_of(host, own, feeder.stall_pct)
     bound = "at least " * (feeder.pace.time.host_stall_pct is None)
-    waits_for = "input" if _is_fed(feeder) else "the host"
+    cause = _cause(feeder)
+    # A profile shows every DataLoader, so there an upload alone is no sign of one.
+    loads = cause == "loader" or (cause is None and _is_fed(feeder) and not feeder.measured)
+    if loads:
+        fix = _profiled_loader_fix(feeder) if feeder.measured else _fix(source, host, own)
+    else:
+        fix = _FIXES.get(cause) or _HOST_FIX + _WHERE * (feeder.measured and not _has_python(feeder))
     finding = feeder.finding(
         RULE.id,
-        f"The GPU waits for {waits_for} {bound}{units.percent(feeder.stall_pct)} of the time",
+        f"The GPU waits for {'input' if loads else 'the host'} {bound}{units.percent(feeder.stall_pct)} of the time",
         (_stalls(feeder), _source(source, host, own), _shm(host)),
-        _fix(source, host, own) if _is_fed(feeder) else _HOST_FIX,
+        fix,
         feeder.stall_pct,
-        cause=None,
+        cause,
     )
     return feeder.noting_cpu_waits(finding, host)
 
 
+def _cause(feeder: Feeder) -> Meaning | None:
+    stalls = feeder.process.python.stalls if feeder.process.python else ()
+    return next((cause for cause in _CAUSES if share_pct(stalls, cause) >= LEAST_CAUSE_PCT), None)
+
+
+def _has_python(feeder: Feeder) -> bool:
+    return bool(feeder.process.python and any(is_python(site.frame) for site in feeder.process.python.stalls))
+
+
 def _cost_pct(feeder: Feeder) -> float:
     stalls = (feeder.pace.stalls_per_s or 0) * feeder.pace.traced_s
-    if stalls < LEAST_STALLS or _serves_requests(feeder):
+    # A profile may hold a single step, and what is done only once in it has been set aside as warm-up.
+    if not stalls or (stalls < LEAST_STALLS and not feeder.measured) or _serves_requests(feeder):
         return 0.0
-    if _is_fed(feeder):
+    if _cause(feeder) == "loader" if feeder.measured else _is_fed(feeder):
         return feeder.stall_pct
     # Among many short gaps between launches, the longer ones are the same slow host code.
     outweighs = feeder.stall_pct >= max(LEAST_STALL_WITHOUT_UPLOAD_PCT, feeder.launch_pct, feeder.sync_pct)
+    if feeder.measured:
+        return feeder.stall_pct if outweighs or not pauses_to_schedule(feeder) else 0.0
     return feeder.stall_pct if outweighs and stalls >= LEAST_STALLS_WITHOUT_UPLOAD else 0.0
 
 
@@ -62,7 +83,7 @@ def _is_fed(feeder: Feeder) -> bool:
 def _serves_requests(feeder: Feeder) -> bool:
     """A decoder pauses briefly to schedule, or at length between answers. Only a loader makes every step wait long."""
     pace = feeder.pace
-    long = (pace.typical_stall_ns or 0) > LONGEST_SCHEDULING_NS
+    long = not pauses_to_schedule(feeder)
     reads_per_s = (feeder.tiny_reads and feeder.tiny_reads.per_s) or 0
     return decodes(feeder.process) and not (long and (pace.stalls_per_s or 0) * 2 > (pace.steps_per_s or reads_per_s))
 
@@ -72,6 +93,9 @@ def _stalls(feeder: Feeder) -> str:
     per_s = pace.stalls_per_s or 0
     often = f"{units.rate(per_s)} stalls a second" if per_s >= 1 else f"A stall every {1 / per_s:.1f} s,"
     line = f"{often} of about {units.duration(pace.typical_stall_ns)}"
+    if feeder.measured:
+        count = max(1, round(per_s * pace.traced_s))
+        line = f"{units.counted(count, 'stall')} of about {units.duration(pace.typical_stall_ns)}"
     if pace.upload_after_stall_bytes:
         line += f", ending in an upload of {units.size(pace.upload_after_stall_bytes)}"
     return line + (f"; the thread was in {python.stalls[0].place}" if python and python.stalls else "")
@@ -123,6 +147,23 @@ def _fix(source: Source | None, host: HostSummary, own: ProcessHost) -> str:
     return fix
 
 
+def _profiled_loader_fix(feeder: Feeder) -> str:
+    """A profile shows whether there are workers, but not how many, nor the CPUs."""
+    stalls = feeder.process.python.stalls if feeder.process.python else ()
+    frames = " ".join(frame.function for site in stalls for frame in site.stack)
+    if "_MultiProcessingDataLoaderIter" in frames:
+        return "The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample cheaper."
+    if "_SingleProcessDataLoaderIter" in frames:
+        return "The DataLoader has no workers. Load batches in parallel: DataLoader(num_workers=4, pin_memory=True)."
+    return "Load the next batch in another thread or process while the GPU works on this one."
+
+
+_CAUSES: tuple[Meaning, ...] = ("loader", "checkpoint", "compile")
+_FIXES: dict[Meaning | None, str] = {
+    "checkpoint": "Save less often, or in the background: torch.distributed.checkpoint.async_save.",
+    "compile": "Find out why it compiles again, with TORCH_LOGS=recompiles. Shapes that change are the usual reason.",
+}
+_WHERE = " To see which line that is, profile again with with_stack=True."
 _HOST_FIX = "Move the host's work between launches to another thread or process, or onto the GPU."
 
 RULE = Rule(

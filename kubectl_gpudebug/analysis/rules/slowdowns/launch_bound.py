@@ -2,31 +2,61 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
-from kubectl_gpudebug.analysis.causes.serving import decodes
+from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule, server_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
-from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 
 LEAST_IDLE_PCT = 15.0
+LEAST_PROFILED_PCT = 20.0  # the profiler makes each launch dearer
+LEAST_NOTED_PCT = 8.0  # in a profile, as information
 LEAST_LAUNCHES_PER_S = 500
+
+_FIX = (
+    "Give each launch more work with a larger batch, or launch less: "
+    'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.'
+)
+_GRAPHS_FIX = "Prepare the next step while the GPU runs this one, or give each step more work with a larger batch."
+_PROFILER = "The profiler slows the host, so the loss is smaller without it"
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    for feeder in losing_feeders(evidence.summary, _cost_pct, LEAST_IDLE_PCT):
-        yield _finding(feeder, evidence.summary)
+    summary = evidence.summary
+    if not summary.time.measured:
+        for feeder in losing_feeders(summary, _cost_pct, LEAST_IDLE_PCT):
+            yield feeder.noting_cpu_waits(_one_by_one(feeder), summary.host)
+        return
+    for feeder in losing_feeders(summary, _cost_pct, LEAST_NOTED_PCT):
+        replays = decodes(feeder.process)
+        finding = _between_graphs(feeder) if replays else _one_by_one(feeder)
+        finding = replace(finding, evidence=(*finding.evidence, _PROFILER))
+        if _cost_pct(feeder) >= LEAST_PROFILED_PCT:
+            yield finding
+        elif not feeder.rate("graph"):
+            yield replace(finding, severity="info")
 
 
-def _finding(feeder: Feeder, summary: Summary) -> Finding:
+def _cost_pct(feeder: Feeder) -> float:
+    if feeder.measured and decodes(feeder.process):
+        return feeder.launch_pct + feeder.sync_pct + (feeder.stall_pct if pauses_to_schedule(feeder) else 0)
+    # An estimate cannot tell how long a graph runs, nor so a decoder's idle time from its work.
+    often = feeder.rate("launch") >= LEAST_LAUNCHES_PER_S
+    return feeder.launch_pct if often and not decodes(feeder.process) else 0.0
+
+
+def _one_by_one(feeder: Feeder) -> Finding:
     launches_per_s, pace = feeder.rate("launch"), feeder.pace
-    kernel_ns = (pace.time.gpu_busy_pct or 0) / 100 * 1e9 / launches_per_s
+    kernel_ns = (feeder.kernels_pct or 0) / 100 * 1e9 / launches_per_s
     lines = [f"{units.rate(launches_per_s)} launches a second"]
     if pace.steps_per_s:
         lines[0] += f", {units.rate(launches_per_s / pace.steps_per_s)} in each step"
     if kernel_ns and not feeder.rate("graph"):
-        lines[0] += f"; a kernel runs for an estimated {units.duration(kernel_ns)} on average"
+        estimated = "" if feeder.measured else "an estimated "
+        lines[0] += f"; a kernel runs for {estimated}{units.duration(kernel_ns)} on average"
     if pace.threads:
         thread = pace.threads[0]
         lines.append(
@@ -34,15 +64,23 @@ def _finding(feeder: Feeder, summary: Summary) -> Finding:
             f"{units.percent(thread.outside_pct)} outside CUDA, so the GPU's queue runs dry"
         )
     title = f"The GPU waits for the next launch {units.percent(feeder.launch_pct)} of the time"
-    fix = "Give each launch more work with a larger batch, or launch less: "
-    fix += 'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.'
-    return feeder.noting_cpu_waits(
-        feeder.finding(RULE.id, title, lines, fix, feeder.launch_pct, "launches"), summary.host
+    if (server := server_of(feeder.process)) and server.eager_fix:
+        lines.append(f"This is {server.name}, and it launches its kernels one by one")
+        return feeder.finding(RULE.id, title, lines, server.eager_fix, feeder.launch_pct, "graphs-off")
+    return feeder.finding(RULE.id, title, lines, _FIX, feeder.launch_pct, "launches")
+
+
+def _between_graphs(feeder: Feeder) -> Finding:
+    lost_pct, steps_per_s, server = _cost_pct(feeder), feeder.pace.steps_per_s, server_of(feeder.process)
+    line = (
+        f"It decodes with {units.rate(feeder.rate('graph'))} graph replays and "
+        f"{units.rate(feeder.rate('launch', 'copy'))} single launches and copies a second"
     )
-
-
-def _cost_pct(feeder: Feeder) -> float:
-    return feeder.launch_pct if feeder.rate("launch") >= LEAST_LAUNCHES_PER_S and not decodes(feeder.process) else 0.0
+    if steps_per_s:
+        step_ns = 1e9 / steps_per_s
+        line += f"; the GPU waits {units.duration(step_ns * lost_pct / 100)} in each step of {units.duration(step_ns)}"
+    title = f"The GPU waits for the host between graph replays {units.percent(lost_pct)} of the time"
+    return feeder.finding(RULE.id, title, [line], (server and server.host_fix) or _GRAPHS_FIX, lost_pct, "scheduling")
 
 
 RULE = Rule(

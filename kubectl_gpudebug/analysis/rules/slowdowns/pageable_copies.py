@@ -29,7 +29,8 @@ def _finding(feeder: Feeder) -> Finding:
         f"Copies of unpinned memory hold the GPU up {units.percent(feeder.pageable_pct)} of the time",
         evidence=(
             f"{units.percent(100 * pageable_bytes(copies) / copies.bytes)} of {units.throughput(copies.bytes_per_s)} "
-            f"{'uploaded comes from' if uploads else 'downloaded goes to'} pageable memory, to judge by its addresses",
+            f"{'uploaded comes from' if uploads else 'downloaded goes to'} pageable memory"
+            + ("" if feeder.measured else ", to judge by its addresses"),
             "The driver stages such copies through a buffer, which is slower and blocks the calling thread",
         ),
         fix=_UPLOAD_FIX if uploads else _DOWNLOAD_FIX,

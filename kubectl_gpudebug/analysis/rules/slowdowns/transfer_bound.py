@@ -41,7 +41,7 @@ def _finding(feeder: Feeder) -> Finding:
         evidence=(
             f"{units.throughput(copies.bytes_per_s)} in {units.rate(copies.per_s)} copies a second, "
             f"of {units.size(copies.bytes / max(1, copies.count))} on average",
-            f"Kernels ran for {units.percent(feeder.pace.time.gpu_busy_pct)} of the time, "
+            f"Kernels ran for {units.percent(feeder.kernels_pct)} of the time, "
             f"while the host spent {units.percent(feeder.waiting_pct)} in copies and syncs",
         ),
         fix=fix,

@@ -1,0 +1,1 @@
+"""Reads PyTorch profiler traces into records."""
