@@ -83,9 +83,8 @@ def main():
             time, off = each.measured.time, abs(each.error_pct) > MOST_ERROR_PCT
             note = "MISSED" * off if each.steady else "holds warm-up"
             figures = f"{time.gpu_busy_pct:6.1f}{time.host_stall_pct:7.1f}{each.live.time.host_stall_pct:10.1f}"
-            print(
-                f"{name:42}{figures}{each.error_pct:+7.1f}  {_verdict(each.measured):18}{_verdict(each.live):16}{note}".rstrip()
-            )
+            verdicts = f"{_verdict(each.measured):18}{_verdict(each.live):16}"
+            print(f"{name:42}{figures}{each.error_pct:+7.1f}  {verdicts}{note}".rstrip())
             steady += [each] * each.steady
     errors = [abs(each.error_pct) for each in steady]
     within = sum(error <= MOST_ERROR_PCT for error in errors)

@@ -16,7 +16,9 @@ from tests.unit import traces
 
 
 def finding(id, severity="warning", cost_pct=None):
-    return Finding(id=id, severity=severity, title=f"It is {id}", evidence=("Seen",), fix="Mend it", cost_pct=cost_pct)
+    return Finding(
+        id=id, severity=severity, title=f"It is {id}", evidence=("Seen",), fix="Mend it", cost_pct=cost_pct, cause=id
+    )
 
 
 def use_rules(monkeypatch, *rules):
