@@ -67,6 +67,9 @@ def compare(
         raise typer.BadParameter("A and B are recordings, so they take no --duration or --via")
     request = probes.request(duration_s or DEFAULT_DURATION_S)
     first, second = summarize_together(subjects, request)
+    profiles = [Path(each.summary.target.profile or "").name for each in (first, second)]
+    if all(profiles) and len(set(profiles)) == 2:
+        a, b = profiles  # the answer names them many times, and their folders are long
     comparison = compare_summaries(a, first.summary, b, second.summary)
     if output is options.TextOrJson.json:
         print_json(comparison, sys.stdout)

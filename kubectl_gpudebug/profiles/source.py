@@ -20,8 +20,8 @@ INTERVALS = 50
 
 _START_NS = 10**9
 _SLOWED = (
-    "The profiler slows the host, often by half and more with with_stack or record_shapes, so the GPU waits longer "
-    "here than it does without it."
+    "The profiler slows the host, the more so with with_stack or record_shapes, so the GPU waits longer here than it "
+    "does without it."
 )
 
 

@@ -14,7 +14,7 @@ from kubectl_gpudebug.records.totals import ProcessTotals
 MAX_THREADS = 256
 LISTED_THREADS = 16
 _WHOLE_SHARE = 0.9
-_SHORTEST_SILENCE_NS = 400_000_000  # the last interval may be too short to hold a call
+SHORTEST_SILENCE_NS = 400_000_000  # the last interval may be too short to hold a call
 _LONE_SILENCE_SHARE = 2 / 3
 _SILENCE_EDGES_NS = 500_000_000  # on average, it also fills half of the interval on either side
 _KINDS = ("launch", "copy", "sync", "memory")
@@ -25,6 +25,7 @@ class Shares(msgspec.Struct, frozen=True, kw_only=True):
     """Of a process's traced time, from 0 to 1."""
 
     silent: float  # whole intervals without a call
+    still_silent: float  # those of them that no call has followed
     gaps: float  # the rest of the gaps
     waits: float  # the thread that spent longest in syncs and copies
     copies: float  # what the copies would take at the usual speeds
@@ -81,6 +82,7 @@ class CallTime:
         copies, slowest = (min(1.0, copy_ns / self.traced_ns) for copy_ns in (self._copy_ns, self._slowest_copy_ns))
         return Shares(
             silent=silent,
+            still_silent=self._open_silence_ns / self.traced_ns,
             gaps=gaps,
             waits=waits,
             copies=copies,
@@ -91,7 +93,7 @@ class CallTime:
 
     def pause_pct(self) -> float:
         """One silence that outweighs all others, as a checkpoint or a late start does."""
-        if self._longest_silence_ns <= max(_SHORTEST_SILENCE_NS, self._silent_ns * _LONE_SILENCE_SHARE):
+        if self._longest_silence_ns <= max(SHORTEST_SILENCE_NS, self._silent_ns * _LONE_SILENCE_SHARE):
             return 0.0
         return round(100 * min(1.0, (self._longest_silence_ns + _SILENCE_EDGES_NS) / self.traced_ns), 1)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.aggregate.call_time import CallTime, Shares
+from kubectl_gpudebug.analysis.aggregate.call_time import SHORTEST_SILENCE_NS, CallTime, Shares
 from kubectl_gpudebug.analysis.breakdown.call_sample import Run
 from kubectl_gpudebug.analysis.breakdown.kernel_lengths import Families
 from kubectl_gpudebug.analysis.breakdown.queue_model import Fit, fit_queue, fit_totals, surely_idle
@@ -54,19 +54,33 @@ class Model:
         spent_ns = sum(stretch.duration_ns - stretch.gap_ns for stretch in self.stretches)
         return spent_ns / sum(stretch.calls for stretch in self.stretches)
 
-    def with_cut_gaps(self, shares: Shares) -> Shares:
+    @cached_property
+    def surely_idle(self) -> Fit:
+        return surely_idle(self.stretches)
+
+    @cached_property
+    def _holds_silences(self) -> bool:
+        gaps_ns = [each.gap_ns for stretch in self.stretches for each in stretch.submissions if each.gap_ns]
+        return 2 * sum(gap_ns for gap_ns in gaps_ns if gap_ns >= SHORTEST_SILENCE_NS) > sum(gaps_ns)
+
+    def adjusted(self, shares: Shares) -> Shares:
+        """A whole interval without a call counts as idle, unless the model has such gaps to judge it by."""
+        if shares.windowed:
+            return self._with_cut_gaps(shares)
+        ended = shares.silent - shares.still_silent if self._holds_silences else 0
+        return replace(shares, gaps=shares.gaps + ended, silent=shares.silent - ended)
+
+    def _with_cut_gaps(self, shares: Shares) -> Shares:
         """What the calls and the short times between them do not fill was a gap that began or ended untraced."""
-        if not shares.windowed:
-            return shares
         unfilled = 1 - shares.silent - max(shares.waits, shares.calls_per_ns * self._ns_per_call)
         return replace(shares, gaps=max(shares.gaps, min(unfilled, shares.gaps * _MOST_CUT_FACTOR)))
 
     def fit(self, busy_pct: float | None) -> Fit:
         if self._fitted is None or self._fitted[0] != busy_pct:
             if busy_pct is None:
-                self._fitted = None, surely_idle(self.stretches)
+                self._fitted = None, self.surely_idle
             else:
-                gaps, empty, _ = _while_calling(self.with_cut_gaps(self.shares), busy_pct)
+                gaps, empty, _ = _while_calling(self.adjusted(self.shares), busy_pct)
                 self._fitted = busy_pct, fit_queue(self.stretches, gaps, empty)
         return self._fitted[1]
 
@@ -74,7 +88,7 @@ class Model:
 def pace_of(host: CallTime, model: Model | None, busy_pct: float | None, busy_then_pct: float | None) -> ProcessPace:
     """`busy_then_pct` is the GPU's utilisation up to the moment of `model`."""
     model = model if model and model.stretches else None
-    shares = model.with_cut_gaps(host.shares()) if model else host.shares()
+    shares = model.adjusted(host.shares()) if model else host.shares()
     step_calls = model.calls_per_step if model else None
     pace = ProcessPace(steps_per_s=host.per_s(host.calls / step_calls) if step_calls else None, from_events=bool(model))
     if host.calls and not host.timed:
@@ -91,7 +105,8 @@ def pace_of(host: CallTime, model: Model | None, busy_pct: float | None, busy_th
         fit = model.fit(busy_then_pct)
     else:
         fit = fit_totals(*_while_calling(shares, busy_pct))
-    between, copying, starved = (round(100 * share, 1) for share in _between_calls(shares, fit, busy_pct))
+    sure = model.surely_idle.idle_in_gaps if model and model.surely_idle.typical_stall_ns else 0.0
+    between, copying, starved = (round(100 * share, 1) for share in _between_calls(shares, fit, busy_pct, sure))
     pace = replace(pace, time=split(busy_pct, between), copying_pct=copying, starved_pct=starved)
     return _with_stalls(pace, fit, host, shares)
 
@@ -103,13 +118,17 @@ def _while_calling(shares: Shares, busy_pct: float) -> tuple[float, float, float
     return shares.gaps / calling, empty / calling, shares.waits / calling
 
 
-def _between_calls(shares: Shares, fit: Fit, busy_pct: float) -> tuple[float, float, float]:
-    """The share of time that the GPU was idle outside gaps, and the parts of that in which it copied and starved."""
+def _between_calls(shares: Shares, fit: Fit, busy_pct: float, sure: float) -> tuple[float, float, float]:
+    """The share of time that the GPU was idle outside gaps, and the parts of that in which it copied and starved.
+
+    `sure` is the part of the gaps that is idle however long kernels take.
+    """
     idle = max(0.0, 1 - busy_pct / 100 - shares.silent)
     elsewhere = 1 - shares.silent - shares.gaps
     stalled, starved = shares.gaps * fit.idle_in_gaps, elsewhere * fit.idle_elsewhere
     if stalled + starved > idle:
-        stalled, starved = (share * idle / (stalled + starved) for share in (stalled, starved))
+        stalled = max(stalled * idle / (stalled + starved), min(idle, stalled, shares.gaps * sure))
+        starved = idle - stalled
     # What an empty queue does not explain was spent on copies, if there were enough of them.
     copying = max(0.0, min(idle - stalled - starved, shares.slowest_copies))
     between = min(idle - stalled, elsewhere + copying)

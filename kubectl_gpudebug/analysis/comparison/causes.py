@@ -41,7 +41,8 @@ def find_causes(gap: Gap) -> tuple[Difference, ...]:
         total_pct = (cause.share_pct or 0) + (earlier.share_pct or 0 if earlier else 0)
         causes[cause.id] = replace(earlier or cause, share_pct=round(total_pct, 1))
     for finding, loss in gap.slower.losses:
-        if finding.id not in causes and not gap.faster.has(finding.id):
+        told = finding.id in causes or (finding.cause == "graphs-off" and "eager-launches" in causes)
+        if not told and not gap.faster.has(finding.id):
             # Once the parts are accounted for, its cost would be counted twice.
             cost_pct = None if causes or finding.cost_pct is None else round(min(finding.cost_pct, gap.lost_pct), 1)
             causes[finding.id] = _from_finding(gap, (finding, loss), cost_pct)
@@ -65,7 +66,7 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
         if finding := _behind(gap.slower, "busy"):
             yield _from_finding(gap, finding, share_pct)
         elif gap.slower.summary.time.measured and gap.faster.summary.time.measured:
-            yield _kernel_time(gap, share_pct)
+            yield _kernel_time(gap, min(share_pct, gap.lost_pct))
         else:
             yield from _larger_inputs(gap, share_pct)
 

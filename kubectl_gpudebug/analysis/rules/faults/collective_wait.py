@@ -242,7 +242,7 @@ def _wait(
         title=title,
         evidence=evidence,
         fix=fix,
-        cost_pct=cost_pct and round(cost_pct, 1),
+        cost_pct=cost_pct and round(cost_pct, 2),
         subject=ranks.pop(0) if stragglers else Subject(),
         cause=cause,
         affected=tuple(ranks),
