@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from kubectl_gpudebug.analysis.model.summary import Summary
+from kubectl_gpudebug.analysis.model.time_split import TimeSplit
 
 
 def print_json(result: msgspec.Struct, out: TextIO) -> None:
@@ -22,6 +23,9 @@ def summary_document(summary: Summary) -> dict[str, Any]:
 
 def _plain(value: object) -> Any:
     """On the wire a record has a tag and omits its defaults. Here every field is present."""
+    if isinstance(value, TimeSplit) and not value.measured:
+        # Programs add up an estimate's values, so it keeps to the three that make 100.
+        return {name: getattr(value, name) for name in ("gpu_busy_pct", "host_stall_pct", "between_calls_pct")}
     if isinstance(value, msgspec.Struct):
         value = asdict(value)
     if isinstance(value, dict):

@@ -88,8 +88,9 @@ def time_basis(time: TimeSplit) -> str:
     return "measured by the profiler" if time.measured else "an estimate, from the calls and NVML"
 
 
-def seconds(duration_s: float) -> str:
-    return f"{duration_s:,.{1 if duration_s >= 1 or not duration_s else 3}f} s"
+def seconds(at_s: float, whole_s: float | None = None) -> str:
+    """With more digits where the whole is short."""
+    return f"{at_s:,.{3 if 0 < (whole_s or at_s) < 1 else 1}f} s"
 
 
 def tracer_state(tracer: TracerSummary) -> list[str]:

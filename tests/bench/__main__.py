@@ -17,6 +17,7 @@ GROUPS = (
     "launch_cost",
     "slowdown",
     "recording",
+    "profile",
     "churn",
     "top",
     "help",

@@ -41,7 +41,7 @@ def job(split, steps, *found, launches=100, graphs=0, upload=1 << 20, seconds=10
     return replace(
         summary,
         findings=tuple(findings),
-        time=TimeSplit(**dict(zip(TimeSplit.__struct_fields__, split, strict=True))),
+        time=TimeSplit(**dict(zip(TimeSplit.__struct_fields__[:3], split, strict=True))),
         processes=(replace(summary.processes[0], pace=ProcessPace(steps_per_s=steps)),),
     )
 

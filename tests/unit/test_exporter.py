@@ -189,7 +189,8 @@ def test_findings_are_ranked_by_importance(node):
     assert scrape.value("finding_active", finding="cuda-errors", severity="critical", category="fault") == 1
     assert scrape.value("finding_rank", finding="cuda-errors") == 1
     assert [row.labels["verdict"] for row in scrape.rows("verdict") if row.value] == ["problem"]
-    assert all_rules().keys() >= metrics.SECURITY_FINDINGS
+    security = {id for id, rule in all_rules().items() if rule.category == "security"}
+    assert security == {"suspected-mining", "unapproved-kernel", "d2h-spike"}
 
 
 def test_the_docs_list_each_metric_with_its_type_and_labels():

@@ -62,8 +62,9 @@ def keys_in(value):
 def fields_in(kind):
     """Those of the structs within a type too."""
     for field in getattr(kind, "fields", ()):
-        yield field.name
-        yield from fields_in(field.type)
+        if not field.name.startswith("_"):
+            yield field.name
+            yield from fields_in(field.type)
     for inner in (*getattr(kind, "types", ()), *filter(None, [getattr(kind, "item_type", None)])):
         yield from fields_in(inner)
 

@@ -42,7 +42,7 @@ def ticks(spans: Sequence[Span]) -> list[str]:
     """Labels at equal distances, from the start to the end."""
     duration_s = sum(span.duration_ns for span in spans) / 1e9
     return [
-        units.clock(at_s) if duration_s >= 120 else wording.seconds(at_s)
+        units.clock(at_s) if duration_s >= 120 else wording.seconds(at_s, duration_s)
         for at_s in (duration_s * n / 4 for n in range(5))
     ]
 
@@ -135,7 +135,9 @@ def _chart(
         reached_ns = end
     mean = sum((end - start) * value for start, end, value in seen) / sum(end - start for start, end, _ in seen)
     columns = [
-        Column(x(start), round(x(end) - x(start), 1), f"{wording.seconds(start / 1e9)}: {show(value)}")
+        Column(
+            x(start), round(x(end) - x(start), 1), f"{wording.seconds(start / 1e9, edges_ns[-1] / 1e9)}: {show(value)}"
+        )
         for start, end, value in steps
     ]
     return Chart(title, kind, show(mean), show(top), line, area, columns)
