@@ -32,6 +32,9 @@ def live_records(rank):
     returned = {number: list(each) for number, each in groupby(calls, lambda call: _interval_of(call, end_ns))}
     long = [call for each in returned.values() for call in each if call.duration_ns > INTERVAL_NS // 100]
     busy_ns = _kernel_time(profile, laps)
+    gaps_ns = defaultdict(list)  # the probes count a gap when the next call begins, and the call when it returns
+    for call in (call for each in returned.values() for call in each if call.gap_us * 1000 >= GAP_NS):
+        gaps_ns[call.start_ns // INTERVAL_NS].append(call.gap_us * 1000)
 
     yield Target(pid=1)
     yield Process(1, 1, 0, "python job.py", profile.rank)
@@ -44,7 +47,7 @@ def live_records(rank):
             if (length_ns := min(end_ns, _edge_ns(period + 1)) - _edge_ns(period)) > INTERVAL_NS / NVML_PERIODS / 2:
                 yield GpuSample("GPU", _edge_ns(period), round(100 * busy_ns[period] / length_ns))
         waiting = [call for call in long if call.start_ns < until_ns <= call.start_ns + call.duration_ns < end_ns]
-        yield Interval(start_ns, until_ns, (_totals(profile, events, waiting, start_ns, until_ns),))
+        yield Interval(start_ns, until_ns, (_totals(profile, events, waiting, gaps_ns[number], start_ns, until_ns),))
     yield TraceEnd("duration")
 
 
@@ -76,7 +79,7 @@ def _kernel_time(profile, laps):
     return busy_ns
 
 
-def _totals(profile, events, waiting, start_ns, end_ns):
+def _totals(profile, events, waiting, gaps_ns, start_ns, end_ns):
     counts, spent_ns, kernels, copies, copied = Counter(), Counter(), Counter(), Counter(), Counter()
     threads = defaultdict(Counter)
     for event in events:
@@ -93,7 +96,6 @@ def _totals(profile, events, waiting, start_ns, end_ns):
             copied[route] += event.subject
     for call in waiting:
         threads[call.tid].update(waiting_in=call.api, waiting_ns=end_ns - call.start_ns)
-    gaps_ns = [event.gap_us * 1000 for event in events if event.gap_us * 1000 >= GAP_NS]
     return ProcessTotals(
         1,
         end_ns - start_ns,

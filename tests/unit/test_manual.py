@@ -13,6 +13,7 @@ from kubectl_gpudebug.commands.main import app
 from tests.bed.host import ROOT
 from tests.manual import PAGES, commands_in
 from tests.unit.in_process import gpu_debug
+from tests.unit.profiled_job import Profiled, training
 
 COMMANDS = sorted({tuple(arguments) for page in PAGES for arguments in commands_in(page)})
 NEED_NO_CLUSTER = (
@@ -36,7 +37,7 @@ def verbs(command=None, path=()):
 
 
 def needs_no_cluster(arguments):
-    recordings = sum(word.endswith(".gpudebug") for word in arguments)
+    recordings = sum(word.endswith((".gpudebug", ".json.gz", "traces/")) for word in arguments)
     on_files = recordings == {"explain": 1, "compare": 2}.get(arguments[0]) and "--record" not in arguments
     return on_files or " ".join(arguments).startswith(NEED_NO_CLUSTER)
 
@@ -57,6 +58,9 @@ def test_a_command_in_the_manual_parses(arguments):
 def test_a_command_that_needs_no_cluster_runs(arguments, tmp_path):
     for name in (word for word in arguments if word.endswith(".gpudebug")):
         shutil.copy(recording_of("resnet-0" if "good" in name else "resnet-1"), tmp_path / name)
+    (tmp_path / "traces").mkdir()
+    for name in ("traces/rank0.json.gz", *(word for word in arguments if word.endswith(".json.gz"))):
+        Profiled(training(), rank=0).save(tmp_path / name)
     given = set(tmp_path.iterdir())
     alone = {"HOME": str(tmp_path), "PATH": os.environ["PATH"], "GPU_DEBUG_IMAGE": "registry.example/gpu-debug:1"}
 

@@ -114,7 +114,12 @@ def _xids(summary: Summary) -> Iterator[Finding]:
             lines.append("An Xid names no process, and those from before the attach are unknown")
             gpus = list(dict.fromkeys(Subject(gpu=gpu.uuid) for gpu, _ in seen))
             yield _finding(
-                severity, f"{gpu_label(seen[0][0])} reported Xid {seen[0][1].code}, {what}", lines, fix, kind, gpus
+                severity,
+                f"{gpu_label(seen[0][0])} reported Xid {seen[0][1].code}, {what}",
+                lines,
+                fix,
+                "sticky" if kind == "application" else kind,
+                gpus,
             )
             return
 
