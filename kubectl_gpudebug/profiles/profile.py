@@ -1,11 +1,13 @@
 """One process's profile: its calls joined to the work that they started, in order, in nanoseconds from the first."""
 
+import heapq
 import re
 import zlib
 from array import array
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS, function_named
@@ -17,6 +19,7 @@ from kubectl_gpudebug.records.profile import WorkKind
 NO_WORK = -1
 SLOW_CALL_NS = 1_000_000
 
+_SORTED_AT_ONCE = 500_000
 _DAY_US = 86_400e6  # CUPTI gives the odd event a time of zero, or a length of decades
 _API_NUMBERS = {api.name: number for number, api in enumerate(APIS)}
 _SUFFIXES = re.compile(r"(?:_v\d+|_ptsz|_ptds)+$")
@@ -133,7 +136,9 @@ def number_of(id: int | str | None) -> int:
 def _in_order(columns: Columns, middle_us: float) -> "array[int]":
     starts, durations = columns.start_us, columns.duration_us
     dated = (at for at in range(len(starts)) if abs(starts[at] - middle_us) + durations[at] < _DAY_US)
-    return array("I", sorted(dated, key=starts.__getitem__))
+    # In parts, since sorting makes an object of every number.
+    parts = iter(lambda: array("I", sorted(islice(dated, _SORTED_AT_ONCE), key=starts.__getitem__)), array("I"))
+    return array("I", heapq.merge(*parts, key=starts.__getitem__))
 
 
 def _union(spans: Iterable[tuple[int, int]]) -> tuple["array[int]", "array[int]"]:
