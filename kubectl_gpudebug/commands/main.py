@@ -1,6 +1,7 @@
 """The entry point. Each verb imports its parts only when it runs, so that --help stays quick."""
 
 import contextlib
+import io
 import re
 import sys
 from typing import Annotated
@@ -68,6 +69,8 @@ def main() -> None:
     if sys.argv[1:2] == [HIDDEN_VERB]:
         _print_completions(sys.argv[2:])
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
     try:
         app(_as_kubectl_reads(sys.argv[1:]), prog_name="kubectl gpu-debug")
     except Exception as error:

@@ -27,13 +27,14 @@ _SCALAR = re.compile(
 _BOILERPLATE = re.compile(r"(?<=\w)(CUDAKernelImpl|KernelImpl|_kernel_cuda|_kernel_impl|_cuda_kernel|_kernel)$")
 # Not followed by "::", so not a namespace.
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*+(?!::)")
+_RETURN_TYPE = re.compile(r"^std::enable_if<.*?>::type ")
 _BRACKET = re.compile(r"([()])")
 
 
 @lru_cache(maxsize=4096)
 def kernel_label(name: str, named: bool) -> str:
     if named:
-        label = short_name(name)
+        label = short_name(_RETURN_TYPE.sub("", name[:_MAX_READ]))
     elif name == OTHER_KERNELS_NAME:
         label = name
     else:

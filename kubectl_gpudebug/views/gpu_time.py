@@ -23,7 +23,7 @@ def classes_grid(summary: Summary) -> Grid:
         (
             Cell(f"  {row.name}"),
             Cell(units.duration(row.gpu_ns), "bold"),
-            Cell(units.percent(row.share_pct)),
+            Cell(units.percent(row.share_pct or 0.01)),  # none is empty
             Cell("━" * round(_BAR_CELLS * row.share_pct / 100), "green"),
         )
         for row in summary.kernel_classes or ()

@@ -2,7 +2,10 @@
 
 import gzip
 import json
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -181,3 +184,9 @@ def test_a_traces_text_stays_text(output, tmp_path):
     assert done.returncode == 3
     assert "[bold red]" in done.stdout
     assert done.stdout.replace("\n", "").isprintable()
+
+
+def test_a_terminal_without_unicode_still_gets_the_report(tmp_path):
+    command = [sys.executable, "-m", "kubectl_gpudebug", "explain", JOB.save(tmp_path / "t.json")]
+    done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True, check=True)
+    assert b"The GPU waits for input" in done.stdout

@@ -6,6 +6,7 @@ import pytest
 
 from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
 from kubectl_gpudebug.analysis.summarize import summarize
+from kubectl_gpudebug.text.kernel_names import kernel_label
 from tests.score.board import score
 from tests.unit import queued_job
 from tests.unit.in_process import gpu_debug
@@ -298,3 +299,18 @@ def test_the_estimate_of_a_long_stall_leaves_out_what_the_queue_hides(tmp_path, 
 
     assert result.measured.time.host_stall_pct == pytest.approx(max(0, 1100 - queued_us / 1000) / 12, abs=1)
     assert abs(result.error_pct) <= 3
+
+
+def test_a_sync_in_a_thread_without_frames_is_not_laid_at_the_main_threads_line(judged):
+    def step(job):
+        job.launch(10_000, 2)
+        job.add("cuda_runtime", "cudaEventSynchronize", job.now, 20_000, tid=9)
+        with job.python("serve.py(1): schedule"):
+            job.work(20_000)
+
+    assert judged(step).processes[0].python.syncs == ()
+
+
+def test_a_kernel_is_not_labelled_by_its_return_type():
+    name = "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, __half>(cublasGemvParamsEx<int>)"
+    assert kernel_label(name, True) == "gemvx::kernel<int…>"

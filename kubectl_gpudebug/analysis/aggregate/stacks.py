@@ -88,6 +88,7 @@ class _Places:
 class ProcessStacks:
     def __init__(self, *, profiled: bool) -> None:
         self.pending: deque[StackSamples] = deque(maxlen=_MAX_PENDING)
+        self._profiled = profiled
         self._samples = 0
         self._places = {kind: _Places(keeps_all=profiled) for kind in ("stall", "sync")}
         self._launchers: deque[int] = deque(maxlen=_MOST_LATELY)
@@ -110,7 +111,10 @@ class ProcessStacks:
     def count(self, sample: StackSamples, state: CallState) -> None:
         self._launchers.append(state.tid)
         # A native thread, such as autograd's, works for the Python thread that waits for it.
-        thread = next((each for each in sample.threads if each.tid == state.tid), None) or self.thread(sample)
+        own = next((each for each in sample.threads if each.tid == state.tid), None)
+        if self._profiled and state.kind == "sync" and own is None:
+            return  # a profile has autograd's operators, so this is a thread that the profiler did not follow
+        thread = own or self.thread(sample)
         hidden = state.kind == "stall" and sample.gpu_busy
         if state.kind != "other" and not hidden and (stack := _stack(thread)):
             self._places[state.kind].add(own_frame(stack), stack)
