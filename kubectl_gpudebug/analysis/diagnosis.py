@@ -14,7 +14,7 @@ from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE, LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.model.queries import is_long_enough, launch_rate
+from kubectl_gpudebug.analysis.model.queries import is_long_enough, launch_rate, utilizations_pct
 from kubectl_gpudebug.analysis.model.rule import Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.rules.faults import collective_wait
@@ -75,7 +75,7 @@ def _once_for_all_ranks(findings: Iterable[Finding]) -> Iterator[Finding]:
     alike: dict[object, list[Finding]] = defaultdict(list)
     for place, finding in enumerate(findings):
         shared = finding.subject.rank is not None and all_rules()[finding.id].loss
-        alike[(finding.id, finding.cause, finding.severity) if shared else place].append(finding)
+        alike[(finding.id, finding.cause, finding.severity, finding.fix) if shared else place].append(finding)
     for worst, *others in alike.values():
         if others:
             subjects = sorted((each.subject for each in others), key=lambda subject: subject.rank or 0)
@@ -149,8 +149,14 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
 
 
 def _measured_doubt(summary: Summary) -> str | None:
-    if (idle_pct := 100 - (summary.time.gpu_busy_pct or 0)) > MOST_MEASURED_IDLE_PCT:
-        return f"The GPU was idle {units.percent(idle_pct)} of the time, and no one cause accounts for much of that"
+    paces = [process.pace for process in summary.processes if process.pace]
+    idle_pct = max((100 - (pace.time.gpu_busy_pct or 0) - pace.pause_pct for pace in paces), default=0)
+    if idle_pct > MOST_MEASURED_IDLE_PCT:
+        return f"The GPU was idle {units.percent(idle_pct)} of the time, and the trace does not show why"
+    for process in summary.processes:
+        busiest_pct = max(utilizations_pct(process, summary), default=100)
+        if process.pace and busiest_pct < (process.pace.time.gpu_busy_pct or 0) - MOST_MEASURED_IDLE_PCT:
+            return f"The GPUs take turns: the busiest works only {units.percent(busiest_pct)} of the time"
     nccl_pct = max((each.pace.time.nccl_only_pct or 0 for each in summary.processes if each.pace), default=0)
     if nccl_pct >= collective_wait.LEAST_NOTED_PCT:
         return f"Only NCCL ran for {units.percent(nccl_pct)} of the time, and this trace cannot tell whether it had to"

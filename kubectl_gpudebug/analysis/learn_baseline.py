@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.model.queries import launch_rate, origin_of
+from kubectl_gpudebug.analysis.model.queries import is_long_enough, launch_rate, origin_of
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.rules.security import suspected_mining
 from kubectl_gpudebug.analysis.security.approval import exactly
@@ -46,4 +46,4 @@ def learn(summaries: Sequence[Summary]) -> Baseline:
 def _shows_work(summary: Summary) -> bool:
     traced_s = summary.duration_s * (summary.tracer.coverage_pct or 0) / 100
     launching = launch_rate(summary.calls or ()) > 0
-    return launching and summary.duration_s >= LEAST_DURATION_S and traced_s >= LEAST_TRACED_S
+    return launching and is_long_enough(summary) and (summary.time.measured or traced_s >= LEAST_TRACED_S)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally
 from kubectl_gpudebug.analysis.aggregate.gpu_time import GpuTime
-from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, screened
+from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, plausible_counters
 from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess, combine
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call, Calls
@@ -168,7 +168,7 @@ class Fold:
         """A profile's batch holds the calls of one process."""
         traced = self.processes.listed.get(next(iter(batch)).process) if self.target.profile else None
         if traced and traced.gpu_time:
-            traced.gpu_time.add_calls(EVENT.iter_unpack(batch.packed))
+            traced.gpu_time.add_calls(EVENT.iter_unpack(batch.packed), self._stacks.apis)
 
     def _figures(self) -> Summary:
         listed, profiled = self.processes.listed, self.target.profile is not None
@@ -185,6 +185,10 @@ class Fold:
             blind_spots += (note[:_MAX_TEXT] for note in history.notes[:MAX_BLIND_SPOTS])
         if self.gpus.by_uuid and not profiled and EARLIER_XIDS not in blind_spots:
             blind_spots.append(EARLIER_XIDS)
+        if profiled and (edge_pct := max((pace.pause_pct for pace in paces.values()), default=0)) >= 1:
+            blind_spots.append(
+                f"{edge_pct:.0f}% of the time is a stall before the first step or after the last, and is not judged."
+            )
         if dropped := self.processes.dropped:
             blind_spots.append(
                 f"To bound memory, {dropped:,} of the processes are not listed; the totals include them."
@@ -205,7 +209,7 @@ class Fold:
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
             history=history,
-            dcgm=counters and screened(counters),
+            dcgm=counters and plausible_counters(counters),
             sightings=latest(self._facts.values(), Sightings),
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(
@@ -296,4 +300,5 @@ class Fold:
             host=traced.loads.summary() if traced.loads else None,
             python=traced.stacks.sites() if traced.stacks else None,
             server=traced.profile.server if traced.profile else None,
+            world_size=traced.profile.world_size if traced.profile else None,
         )

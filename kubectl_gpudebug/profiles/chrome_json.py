@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
+from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.input_file import READ_ERRORS, open_text
 
@@ -22,6 +23,11 @@ _EVENTS_BEGIN = re.compile(r'"traceEvents"\s*:\s*\[')
 _UP_TO_LAST_EVENT = re.compile(r'(?s:.*)\}(\s*,\s*)\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id)"\s*:')
 # The profiler prints a ratio with a zero duration, and an empty argument, as what is not JSON.
 _NOT_A_VALUE = re.compile(r'(?<=[^\\]":)\s*(?:-?(?:inf|nan|NaN|Infinity)|N/A|)(?=\s*[,}])')
+# Nor does it escape the quotes and backslashes in a name. Its fields come in a fixed order, which shows where one ends.
+_UNESCAPED = (
+    re.compile(r'("ph": "X", "cat": "\w+", "name": ")(.{0,9999}?)(", "pid": )'),
+    re.compile(r'("traceName": ")(.{0,9999}?)("\s*[,}])'),
+)
 _CONTROLS = dict.fromkeys(range(32), " ")
 _T = TypeVar("_T")
 
@@ -79,7 +85,9 @@ def read_pieces(path: Path) -> Iterator[Document]:
                 "wrote, profile fewer steps.",
             ) from error
         reason = re.sub(r" \(byte \d+\)|\[\d+\]", "", str(error))  # its places are within a piece
-        raise GpuDebugError(f"{path} is damaged: {reason}", "Copy it again from where it was made.") from error
+        raise GpuDebugError(
+            f"{path} is damaged: {reason}", "Use the file as the profiler wrote it, or profile again."
+        ) from error
 
 
 def _pieces(path: Path) -> Iterator[Document]:
@@ -105,7 +113,13 @@ def _decode(text: str, kind: type[_T]) -> _T:
     try:
         return msgspec.json.decode(text, type=kind, strict=False)
     except msgspec.DecodeError:
-        return msgspec.json.decode(_NOT_A_VALUE.sub("null", text).translate(_CONTROLS), type=kind, strict=False)
+        return msgspec.json.decode(_repaired(text), type=kind, strict=False)
+
+
+def _repaired(text: str) -> str:
+    for pattern in _UNESCAPED:
+        text = pattern.sub(lambda name: name[1] + name[2].replace("\\", "/").replace('"', "'") + name[3], text)
+    return _NOT_A_VALUE.sub("null", text).translate(_CONTROLS)
 
 
 def _no_events(path: Path, start: str) -> GpuDebugError:
@@ -113,5 +127,8 @@ def _no_events(path: Path, start: str) -> GpuDebugError:
         return GpuDebugError(f"{path} is empty", "Copy it again from where it was made, or profile again.")
     if re.match(r'\s*\{\s*"schemaVersion"', start) and not start.rstrip().endswith("}"):
         raise EOFError
+    if re.match(r'\s*\[\s*\{.{0,999}"ph"', start, re.DOTALL):
+        cause = f"{path} is a bare list of events, as the CPU-only legacy profiler and other tools write"
+        return NoGpuTraceError(cause, HOW_TO_PROFILE)
     cause = f"{path} is neither a gpu-debug recording nor a PyTorch profiler trace: it has no traceEvents"
     return NoGpuTraceError(cause, EXPORT_HINT)

@@ -51,7 +51,7 @@ class Work(NamedTuple):
 class Columns:
     def __init__(self) -> None:
         self.start_us, self.duration_us = array("d"), array("d")
-        self.what, self.thread = array("I"), array("I")  # numbers from a `Numbering`
+        self.what, self.thread = array("I"), array("I")  # the numbers that `Events` gave its name and its thread
         self.correlation, self.size_bytes = array("q"), array("q")
 
 
@@ -92,7 +92,7 @@ class Events:
         calls, work, spans, threads = self.calls, self.work, self.spans, self.threads
         for event in events:
             category, start_us, duration_us = event.cat, event.ts, event.dur
-            if duration_us is None or start_us is None or not (0 <= duration_us < _MAX_US > abs(start_us)):
+            if duration_us is None or start_us is None or not (0 <= duration_us < _MAX_US and abs(start_us) < _MAX_US):
                 continue
             if category in _SPANS:
                 if duration_us < SHORTEST_SPAN_US:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from kubectl_gpudebug.analysis.catalog.stack_signs import STEP_MARKS
+from kubectl_gpudebug.analysis.catalog.stack_signs import LOADING_A_BATCH, STEP_MARKS
 from kubectl_gpudebug.profiles.events import Events
 from kubectl_gpudebug.profiles.profile import Profile, number_of
 from kubectl_gpudebug.records.stacks import ANNOTATION, MAX_FRAMES, MAX_TEXT, MAX_THREADS, OPERATOR, Frame, ThreadStack
@@ -32,6 +32,14 @@ def step_spans(events: Events, profile: Profile) -> list[tuple[int, int]]:
     steps = sorted(next((spans for spans in marks if len(spans) > 1), ()))
     starts_ns = profile.calls.start_ns
     return [step for step in steps if bisect_left(starts_ns, step[1]) - bisect_left(starts_ns, step[0]) > 1]
+
+
+def only_load_ns(events: Events, profile: Profile) -> int:
+    """A profile of one step loads its only batch before its first CUDA call, and so outside the window."""
+    loads = list(spans_named(events, profile, LOADING_A_BATCH.match))
+    if not loads or any(0 < end_ns < profile.duration_ns for _, end_ns, _ in loads):
+        return 0
+    return max((profile.idle_ns(start_ns, end_ns) for start_ns, end_ns, _ in loads if end_ns <= 0), default=0)
 
 
 def sample_stacks(events: Events, profile: Profile) -> list[tuple[int, tuple[ThreadStack, ...]]]:
@@ -75,6 +83,6 @@ def _frame(category: str, name: str) -> Frame | None:
         if python := _PYTHON.fullmatch(name):
             return Frame(python[1][-MAX_TEXT:], int(python[2]), python[3][:MAX_TEXT])
         built_in = _BUILT_IN.match(name)
-        return Frame(OPERATOR, 0, built_in[1][:MAX_TEXT]) if built_in else None
+        return Frame(OPERATOR, 0, built_in[1][:MAX_TEXT]) if built_in else Frame(ANNOTATION, 0, name[:MAX_TEXT])
     # Until 2022, annotations were filed with the operators.
     return Frame(ANNOTATION if category == "user_annotation" or "#" in name else OPERATOR, 0, name[:MAX_TEXT])

@@ -1,5 +1,6 @@
 """One process's profile as the records that an agent would send, with the work on the GPU beside them."""
 
+import logging
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
@@ -13,7 +14,7 @@ from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.analysis.catalog.programs import server_in_profile
 from kubectl_gpudebug.profiles.chrome_json import Device
 from kubectl_gpudebug.profiles.events import Events, Numbering
-from kubectl_gpudebug.profiles.host_spans import sample_stacks, step_spans
+from kubectl_gpudebug.profiles.host_spans import only_load_ns, sample_stacks, step_spans
 from kubectl_gpudebug.profiles.profile import NO_WORK, Profile
 from kubectl_gpudebug.profiles.warm_up import find_warm_up
 from kubectl_gpudebug.records.base import Record
@@ -33,6 +34,8 @@ from kubectl_gpudebug.records.totals import (
 )
 from kubectl_gpudebug.records.trace import KernelName, Process
 
+_log = logging.getLogger(__name__)
+
 _THREAD_FIELD = {"copy": "copy_ns", "sync": "sync_ns", "alloc": "memory_ns", "free": "memory_ns"}
 _SHAPE_LIMITS = (0xFFFFFFFF, *[0xFFFF] * 5)
 _NO_SHAPE: tuple[int, ...] = (0,) * len(_SHAPE_LIMITS)
@@ -40,7 +43,7 @@ _UNKNOWN = DIRECTIONS.index("unknown")
 _MAX_DEVICES = 64
 
 
-class Rank:
+class LoadedProfile:
     """All that is kept of one file."""
 
     def __init__(self, path: Path) -> None:
@@ -49,14 +52,17 @@ class Rank:
         self.steps = step_spans(events, profile)
         self.warm_up = find_warm_up(events, profile, self.steps)
         self.stacks = sample_stacks(events, profile)
-        self.has_python = any(category == "python_function" for category, _ in events.span_names)
+        self.load_before_ns = only_load_ns(events, profile)
         self.server = server_in_profile({name for _, name in events.span_names} | {work.name for work in profile.kinds})
+        counts = len(profile.calls.what), len(profile.work.what), len(events.spans.what), len(self.steps)
+        _log.debug("read %s: %d calls, %d GPU events, %d host spans, %d marked steps", path, *counts)
+        _log.debug("its rank is %s, and its warm-up is %s", profile.rank, self.warm_up)
 
 
-class RankRecords:
+class ProcessRecords:
     """Gives a rank's records an interval at a time, with its first call at `offset_ns`."""
 
-    def __init__(self, rank: Rank, process: int, offset_ns: int) -> None:
+    def __init__(self, rank: LoadedProfile, process: int, offset_ns: int) -> None:
         self._rank, self._profile, self._process, self._offset_ns = rank, rank.profile, process, offset_ns
         self._devices = rank.profile.device_numbers()[:_MAX_DEVICES]
         self._uuids = tuple(f"profile-{process}-gpu-{device}" for device in self._devices)
@@ -83,7 +89,17 @@ class RankRecords:
         steps_ns = tuple(start_ns + step[0] for step in rank.steps)
         server = rank.server.name if rank.server else None
         end_ns = start_ns + profile.duration_ns
-        yield ProfiledProcess(self._process, profile.path.name, start_ns, end_ns, self._uuids, steps_ns, server)
+        yield ProfiledProcess(
+            self._process,
+            profile.path.name,
+            start_ns,
+            end_ns,
+            self._uuids,
+            steps_ns,
+            server,
+            profile.world_size,
+            rank.load_before_ns,
+        )
         for number, uuid in zip(self._devices, self._uuids, strict=True):
             device = profile.devices.get(number, Device())
             yield Gpu(uuid, device.name, number, memory_total_bytes=device.total_global_mem)

@@ -116,7 +116,7 @@ class Profile:
                 api = _API_NUMBERS[_STAND_INS.get(self.kinds[self.work.what[work]].kind, "cudaLaunchKernelExC")]
             elif not in_driver[what]:
                 runtime_until_ns[thread] = end_ns
-            elif start_ns < runtime_until_ns[thread] >= end_ns:
+            elif start_ns < runtime_until_ns[thread] and end_ns <= runtime_until_ns[thread]:
                 continue  # the runtime's call, which is already counted, made this one
             last_return_ns = max(last_return_ns, end_ns)
             kept.start_ns.append(start_ns)
@@ -155,5 +155,5 @@ def _union(spans: Iterable[tuple[int, int]]) -> tuple["array[int]", "array[int]"
 def _rank(events: Events) -> tuple[int | None, int | None]:
     if (info := events.header.distributed_info) and info.rank is not None and info.rank >= 0:
         return info.rank, info.world_size
-    named = _RANK_IN_NAME.search(events.path.name)
+    named = _RANK_IN_NAME.search(events.path.name) or _RANK_IN_NAME.fullmatch(events.path.parent.name)
     return int(named[1]) if named else None, None

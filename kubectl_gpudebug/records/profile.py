@@ -27,6 +27,8 @@ class ProfiledProcess(Fact, frozen=True):
     gpu_uuids: tuple[str, ...] = ()  # made up, since a profile has none. The busiest comes first
     step_starts_ns: tuple[int, ...] = ()  # from profiler.step()
     server: str | None = None
+    world_size: int | None = None
+    load_before_ns: int = 0  # in a DataLoader just before `start_ns`, if no other batch is loaded
 
     def key(self) -> tuple[int | None, object]:
         return self.process, None

@@ -72,7 +72,7 @@ def _time(summary: Summary, width: int) -> Iterator[Text]:
 def _rhythm(pace: ProcessPace) -> Iterator[str]:
     if pace.steps_per_s is not None:
         yield f"{units.rate(pace.steps_per_s)} steps/s"
-    if pace.stalls_per_s and pace.typical_stall_ns:
+    if pace.stalls_per_s and pace.typical_stall_ns and (not pace.time.measured or (pace.time.host_stall_pct or 0) >= 1):
         yield f"{units.rate(pace.stalls_per_s)} stalls/s of about {units.duration(pace.typical_stall_ns)}"
 
 
@@ -125,6 +125,9 @@ def _gpu(summary: Summary, width: int) -> Iterator[Text]:
         yield from entry(
             "Model", ", ".join(f"{count} x {name}" if count > 1 else name for name, count in models.items()), width
         )
+        if len(summary.gpus) > len(summary.processes):
+            shares = (f"GPU {gpu.index} {units.percent(gpu.time.gpu_busy_pct)}" for gpu in summary.gpus)
+            yield from entry("Busy", ", ".join(shares), width)
         yield from overview.call_lines(summary, width)
         return
     yield from overview.gpu_lines(summary, width)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import groupby
 
 from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
-from kubectl_gpudebug.profiles.process_records import RankRecords, copy_route
+from kubectl_gpudebug.profiles.process_records import ProcessRecords, copy_route
 from kubectl_gpudebug.profiles.profile import NO_WORK
 from kubectl_gpudebug.records.events import DIRECTIONS, EVENT, GAP_NS, EventBatch
 from kubectl_gpudebug.records.gpu import GpuSample
@@ -21,7 +21,7 @@ _THREAD_FIELD = {"copy": "copy_ns", "sync": "sync_ns", "alloc": "memory_ns", "fr
 
 
 def live_records(rank):
-    profile, reader = rank.profile, RankRecords(rank, 1, 0)
+    profile, reader = rank.profile, ProcessRecords(rank, 1, 0)
     lap_ns = profile.duration_ns
     laps = math.ceil(LEAST_NS / lap_ns)
     end_ns = laps * lap_ns

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.profiles.process_records import Rank
+from kubectl_gpudebug.profiles.process_records import LoadedProfile
 from kubectl_gpudebug.profiles.source import ProfileSource
 from kubectl_gpudebug.text.safe import printable
 from tests.gpusim.scenarios.sim.table import TableError, read_table
@@ -39,7 +39,9 @@ def score(path):
     """Or why the file cannot be scored."""
     try:
         with tempfile.TemporaryDirectory() as directory:
-            rank = Rank(_as_trace(path, Path(directory, "table.json")) if path.name.endswith(_TABLES) else path)
+            rank = LoadedProfile(
+                _as_trace(path, Path(directory, "table.json")) if path.name.endswith(_TABLES) else path
+            )
     except (GpuDebugError, TableError) as error:
         return str(error)
     return Score(summarize(ProfileSource(path, [rank])), summarize(live_records(rank)))

@@ -51,6 +51,7 @@ SAVED = {
     "times as text": rewritten(lambda event: event | {"ts": f"{event['ts']}.000"}),
     "versioned names": TEXT.replace("cudaMemcpyAsync", "cudaMemcpyAsync_v3020").replace("Kernel", "Kernel_ptsz"),
     "an infinite ratio": TEXT.replace('"bytes":', '"memory bandwidth (GB/s)": inf, "group": , "bytes":'),
+    "names that were not escaped": TEXT.replace("Step#1", 'Step#1 "C:\\users"').replace("trace.json", "C:\\x.json"),
     "bytes that are no text": TEXT.replace("trace.json", "tr\x01\xffce").encode("latin-1"),
     "events that are not work": rewritten(
         lambda event: event,
@@ -102,6 +103,7 @@ REFUSED = {
     "strange arguments": TEXT.replace("[132, 1, 1]", '"wide"'),
     "none of the PyTorch profiler's events": '{"traceEvents": [{"name": "RunTask", "cat": "v8", "ts": 1, "dur": 2}]}',
     "neither a gpu-debug recording nor": '{"apiVersion": "v1", "kind": "Pod"}',
+    "a bare list of events": json.dumps(JOB.events),
     "is empty": "",
     "as a merged trace does": rewritten(lambda event: event, *Profiled(training(), pid=8).events),
 }
@@ -140,6 +142,17 @@ def test_a_folder_passes_over_what_is_no_gpu_trace_and_takes_each_ranks_latest(t
     assert "2 of the job's 4 ranks" in summary["blind_spots"][1]
     assert "earlier.json is left out" in done.stderr
     assert "front-end.json is CPU-only" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["pod-{}.json", "rank{}/trace.json"])
+def test_ranks_are_told_apart_without_their_numbers_in_the_files(tmp_path, name):
+    for rank in range(3):
+        (path := tmp_path / name.format(rank)).parent.mkdir(exist_ok=True)
+        job = Profiled(training(), pid=1)
+        job.header["baseTimeNanoseconds"] = rank * 1000
+        job.save(path)
+
+    assert [each.rank for each in read(tmp_path).processes] == ([0, 1, 2] if "/" in name else [None] * 3)
 
 
 def test_a_folder_of_different_runs_is_refused(tmp_path):

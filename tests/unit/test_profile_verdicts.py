@@ -86,7 +86,8 @@ def test_a_process_is_busy_while_any_of_its_gpus_is(judged):
 
     summary = judged(step)
 
-    assert summary.verdict == "healthy"
+    assert (summary.time.gpu_busy_pct, summary.findings) == (pytest.approx(100, abs=0.1), ())
+    assert "take turns" in summary.inconclusive_reason
     assert [gpu.time.gpu_busy_pct for gpu in summary.gpus] == pytest.approx([50, 50], abs=0.1)
 
 
@@ -314,3 +315,71 @@ def test_a_sync_in_a_thread_without_frames_is_not_laid_at_the_main_threads_line(
 def test_a_kernel_is_not_labelled_by_its_return_type():
     name = "std::enable_if<!(false), void>::type internal::gemvx::kernel<int, __half>(cublasGemvParamsEx<int>)"
     assert kernel_label(name, True) == "gemvx::kernel<int…>"
+
+
+@pytest.mark.parametrize("marked", [True, False])
+def test_warm_up_ends_with_the_first_steady_steps(judged, marked):
+    def step(job):
+        if job.step == 10:
+            compiling(job)
+        training()(job)
+
+    assert found(judged(step, steps=14, marked=marked)) == [("input-starved", "compile")]
+
+
+def test_compiling_in_every_step_is_no_warm_up(judged):
+    summary = judged(lambda job: (job.sync(), compiling(job), training()(job)), steps=12)
+    assert warnings(summary) == [("input-starved", "compile")]
+
+
+def test_a_collection_is_named(judged):
+    def step(job):
+        training()(job)
+        with job.span("Python GC", "python_function"):
+            job.work(20_000)
+
+    assert found(judged(step)) == [("input-starved", "gc")]
+
+
+def test_the_only_batch_counts_though_it_was_loaded_before_the_first_call(judged):
+    (finding,) = judged(training(load_us=60_000), steps=1).findings
+    assert (finding.cause, finding.cost_pct) == ("loader", pytest.approx(75, abs=0.5))
+
+
+@pytest.mark.parametrize("head", [True, False])
+def test_a_stall_outside_the_steps_is_told_but_not_blamed(tmp_path, head):
+    job = Profiled()
+    job.sync()
+    job.work(500_000 * head)
+    for number in range(4):
+        with job.span(f"ProfilerStep#{number}"):
+            training()(job)
+    job.work(500_000 * (not head))
+    job.sync()
+
+    summary = read(job.save(tmp_path / "t.json"))
+
+    assert (summary.verdict, summary.findings, summary.time.host_stall_pct) == ("healthy", (), pytest.approx(86, abs=1))
+    assert "86% of the time is a stall before the first step or after the last" in summary.blind_spots[-1]
+
+
+def test_time_in_slow_frees_is_not_laid_at_the_launches(judged):
+    def step(job):
+        job.call("cudaMalloc", 100)
+        training(kernels=60)(job)
+        job.call("cudaFree", 40_000)
+
+    assert found(judged(step, steps=8)) == [("alloc-churn", "allocations")]
+
+
+def test_a_servers_long_pauses_are_waits_for_requests(judged):
+    def step(job):
+        in_vllm(lambda job: job.launch(1000, 20))(job)
+        job.work(200_000)
+
+    assert found(judged(step, marked=False)) == [("under-loaded", "requests")]
+
+
+def test_ranks_that_all_wait_point_to_the_one_without_a_trace(tmp_path):
+    (ranks(tmp_path, 300_000) / "p2.json.gz").unlink()
+    assert "may wait for rank 2, which has no trace" in read(tmp_path).findings[0].evidence[0]

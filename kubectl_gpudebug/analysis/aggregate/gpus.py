@@ -125,7 +125,7 @@ class Gpus:
         return tuple(held), sum(sizes) if len(sizes) == len(held) else None
 
 
-def screened(counters: HardwareCounters) -> HardwareCounters:
+def plausible_counters(counters: HardwareCounters) -> HardwareCounters:
     return HardwareCounters(
         tuple(
             replace(

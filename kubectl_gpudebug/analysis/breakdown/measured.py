@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.aggregate.gpu_time import DeviceTime, GpuTime
+from kubectl_gpudebug.analysis.aggregate.gpu_time import DeviceTime, GpuTime, Stall
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, TracedProcess
 from kubectl_gpudebug.analysis.breakdown.process_estimate import split
 from kubectl_gpudebug.analysis.breakdown.queue_model import Fit, with_stalls
 from kubectl_gpudebug.analysis.catalog.kernel_classes import class_of
 from kubectl_gpudebug.analysis.model.summary import ClassSummary, KernelSummary
 from kubectl_gpudebug.analysis.model.time_split import Breakdown, KernelClass, ProcessPace, TimeSplit
+from kubectl_gpudebug.records.profile import ProfiledProcess
 
 _LEAST_SYNCS_PER_STEP = 0.7
 
@@ -23,9 +25,8 @@ def measure(processes: Processes, steps_per_s: Callable[[int], float | None]) ->
     for id, traced in processes.listed.items():
         if traced.profile and (time := traced.gpu_time) and time.end_ns > time.start_ns and traced.time.traced_ns:
             uuids = traced.profile.gpu_uuids
-            marked_per_s = _marked_steps_per_s(traced.profile.step_starts_ns, time)
-            pace = replace(_pace(traced, time), steps_per_s=marked_per_s or _if_synced(steps_per_s(id), traced))
-            paces[id] = replace(pace, gpu_uuid=uuids[0] if len(uuids) == 1 else None)
+            per_s = _marked_steps_per_s(traced.profile.step_starts_ns, time) or _if_synced(steps_per_s(id), traced)
+            paces[id] = _pace(traced, traced.profile, time, per_s)
             by_gpu |= {uuid: _split(time, device) for uuid, device in zip(uuids, time.each or [time.all], strict=False)}
     times = (pace.time for pace in paces.values())
     return Breakdown(
@@ -56,18 +57,29 @@ def _split(time: GpuTime, device: DeviceTime) -> TimeSplit:
     return replace(split(busy_pct, between_pct), measured=True, nccl_only_pct=nccl_pct)
 
 
-def _pace(traced: TracedProcess, time: GpuTime) -> ProcessPace:
+def _pace(traced: TracedProcess, profile: ProfiledProcess, time: GpuTime, steps_per_s: float | None) -> ProcessPace:
     whole = _split(time, time.all)
-    stalls = with_stalls(Fit(0, 0), time.stalls)
-    gaps_s = sum(stall.gap_ns for stall in time.stalls) / 1e9
+    first_step_ns = min(profile.step_starts_ns, default=0)
+    inside: list[Stall] = []
+    at_edges: list[Stall] = []
+    for start_ns, stall in zip(time.stall_starts_ns, time.stalls, strict=True):
+        # Between steps that run without it, a stall at either end is the script's set-up or the profiler's stop.
+        outside = start_ns + stall.gap_ns / 2 < first_step_ns or start_ns + stall.gap_ns >= time.all.work.until_ns
+        (at_edges if steps_per_s and outside else inside).append(stall)
+    stalls = with_stalls(Fit(0, 0), inside)
+    gaps_s = sum(stall.gap_ns for stall in inside) / 1e9
     return ProcessPace(
         time=whole,
+        steps_per_s=steps_per_s,
+        pause_pct=round(_pct(time, sum(stall.idle_ns for stall in at_edges)), 1),
+        gpu_uuid=profile.gpu_uuids[0] if len(profile.gpu_uuids) == 1 else None,
+        load_before_ns=profile.load_before_ns if time.start_ns == profile.start_ns else 0,
         stalls_per_s=stalls.stalls_per_gap_s and traced.time.per_s(stalls.stalls_per_gap_s * gaps_s),
         typical_stall_ns=stalls.typical_stall_ns,
         upload_after_stall_bytes=stalls.upload_bytes,
         threads=traced.time.threads(),
         copying_pct=round(_pct(time, time.all.work.total_ns - time.all.kernels.total_ns), 1),
-        starved_pct=whole.between_calls_pct,
+        starved_pct=round(max(0, (whole.between_calls_pct or 0) - _pct(time, time.in_slow_calls_ns)), 1),
         main_feeder=True,
         from_events=True,
         traced_s=round(traced.time.traced_ns / 1e9, 6),
@@ -81,9 +93,6 @@ def _if_synced(steps_per_s: float | None, traced: TracedProcess) -> float | None
 
 
 def _marked_steps_per_s(starts_ns: Sequence[int], time: GpuTime) -> float | None:
-    """Over the steps that lie mostly in this time. The last ends with the GPU's work, which may lag the host."""
-    ends_ns = [*starts_ns[1:], time.end_ns]
-    steps = [
-        start_ns for start_ns, end_ns in zip(starts_ns, ends_ns, strict=False) if start_ns + end_ns > 2 * time.start_ns
-    ]
-    return round(len(steps) * 1e9 / (time.end_ns - steps[0]), 2) if steps[1:] and steps[-1] < time.end_ns else None
+    """Of the steps that lie mostly in this time. The last ends with the GPU's work, which may lag the host."""
+    steps = sum(start_ns + end_ns > 2 * time.start_ns for start_ns, end_ns in pairwise((*starts_ns, time.end_ns)))
+    return round(steps * 1e9 / (time.end_ns - time.start_ns), 2) if steps > 1 and starts_ns[-1] < time.end_ns else None

@@ -3,10 +3,11 @@
 import re
 from typing import Literal
 
-Meaning = Literal["compile", "collective", "sync", "checkpoint", "loader", "prompt", "requests", "lock", "other"]
+Meaning = Literal["gc", "compile", "collective", "sync", "checkpoint", "loader", "prompt", "requests", "lock", "other"]
 _INNERMOST, _NEAR, ANY_DEPTH = 1, 6, None
 # The meaning, how far from the innermost frame to look, and a pattern for "file:function". The first match wins.
 STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
+    ("gc", ANY_DEPTH, r"^/<annotation>:Python GC$"),
     ("prompt", _NEAR, r"/(?:i?pdb|bdb)\.py:"),
     ("collective", _NEAR, r"/torch/distributed/(?:distributed_c10d|_functional_collectives)\.py:|/horovod/"),
     ("sync", _INNERMOST, r"[:.](?:synchronize|query|block_until_ready)$"),
@@ -47,6 +48,7 @@ COMPILING = re.compile(
 )
 LOADING_KERNELS = re.compile(r"^(?:Lazy Function|Runtime Triggered Module) Loading$")
 STEP_MARKS = (re.compile(r"ProfilerStep#"), re.compile(r"execute_context_\d"))  # profiler.step()'s, and vLLM's
+LOADING_A_BATCH = re.compile(r"enumerate\(DataLoader\)")
 PROFILER_AT_WORK = re.compile(r"^(?:Activity Buffer Request|Buffer Flush|Instrumentation|Resource)$")
 
 LIBRARIES = {

@@ -44,6 +44,7 @@ class Rank:
     host: HostSummary | None = None
     gpu_uuid: str | None = None
     nccl_only_pct: float | None = None  # measured
+    stall_pct: float = 0.0
     steps: float = 0.0
 
     @property
@@ -142,6 +143,7 @@ def _rank(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | None)
         transports=transports,
         host=summary.host,
         nccl_only_pct=pace.time.nccl_only_pct,
+        stall_pct=pace.time.host_stall_pct or 0,
         steps=(pace.steps_per_s or 0) * pace.traced_s,
         gpu_uuid=subject_of(process).gpu,
     )

@@ -92,7 +92,7 @@ def _from_finding(
     finding, loss = found
     return Difference(
         id=finding.id,
-        title=f"{gap.slower.name} {loss.headline}",
+        title=f"{gap.slower.name} {loss.by_cause.get(finding.cause, loss.headline)}",
         share_pct=share_pct,
         evidence=(contrast or finding.title, *finding.evidence),
         fix=finding.fix,

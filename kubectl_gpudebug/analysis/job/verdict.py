@@ -79,12 +79,14 @@ def _oddest_first(
 
 def _of_the_pods(members: Sequence[Member], summaries: Sequence[Summary]) -> Iterator[tuple[Finding, int]]:
     """Each finding once, with how many pods have it. Of equally severe findings, the rarest comes first."""
-    alike: dict[tuple[str, str, int], list[tuple[Member, Finding]]] = defaultdict(list)
+    alike: dict[tuple[str, str | None, str, int], list[tuple[Member, Finding]]] = defaultdict(list)
     for member, summary in zip(members, summaries, strict=True):
-        seen: Counter[str] = Counter()
+        seen: Counter[tuple[str, str | None]] = Counter()
         for finding in summary.findings:
-            seen[finding.id] += 1
-            alike[finding.id, finding.severity, seen[finding.id]].append((member, finding))
+            seen[finding.id, finding.cause] += 1
+            alike[finding.id, finding.cause, finding.severity, seen[finding.id, finding.cause]].append(
+                (member, finding)
+            )
 
     def oddness(found: list[tuple[Member, Finding]]) -> tuple[object, ...]:
         severity, *rest = importance(found[0][1])

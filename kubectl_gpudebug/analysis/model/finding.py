@@ -22,9 +22,11 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
         return f"process {'n/a' if self.pid is None else self.pid}" if self.rank is None else f"rank {self.rank}"
 
     def covers(self, other: "Subject") -> bool:
-        """A pod covers its processes and GPUs, a GPU the processes that feed it, and a process itself."""
+        """A pod covers its processes and GPUs, a GPU the processes that may feed it, and a process itself."""
         pairs = zip(astuple(self)[:3], astuple(other)[:3], strict=True)
-        same_gpu = self.pid is not None or self.gpu in (None, other.gpu)
+        same_gpu = (
+            self.pid is not None or self.gpu in (None, other.gpu) or (other.pid is not None and other.gpu is None)
+        )
         return same_gpu and all(own in (None, its) for own, its in pairs)
 
 

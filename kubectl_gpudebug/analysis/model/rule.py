@@ -1,7 +1,7 @@
 """What a rule is."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
@@ -29,6 +29,7 @@ class Loss:
     parts: tuple[TimePart, ...] = ()  # the parts of the time split that it can account for
     symptom: bool = False  # it accounts for a part only if no other finding does
     stopped: bool = False  # the side makes no progress at all
+    by_cause: Mapping[str | None, str] = field(default_factory=dict)  # headlines for particular causes
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class ProcessSummary(msgspec.Struct, frozen=True, kw_only=True):
     host: ProcessHost | None = None
     python: Sites | None = None
     server: str | None = None  # the inference server that a profile shows it to be
+    world_size: int | None = None  # the number of ranks in its job, from a profile
 
 
 class XidSummary(msgspec.Struct, frozen=True, kw_only=True):

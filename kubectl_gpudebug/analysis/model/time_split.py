@@ -36,12 +36,13 @@ class ProcessPace(msgspec.Struct, frozen=True, kw_only=True):
     threads: tuple[ThreadTime, ...] = ()
     copying_pct: float | None = None  # the GPU only copied: part of `between_calls_pct`, or if measured of busy
     starved_pct: float | None = None  # the part of `between_calls_pct` in which the queue was empty
-    pause_pct: float = 0.0  # a single long silence, which is a host stall but not a habit
+    pause_pct: float = 0.0  # a single long silence, which is a host stall but not a habit; or a profile's edges
     main_feeder: bool = False  # no other process gives its GPU more calls
     least_stall_pct: float | None = None  # with no `time`: the gaps that began with nothing queued
     from_events: bool = False  # else from totals alone, which is coarser
     traced_s: float = 0.0
     gpu_uuid: str | None = None  # of the GPU that it feeds, where that is sure
+    load_before_ns: int = 0  # a profile of one step: the time in its DataLoader, before the first CUDA call
 
 
 class Breakdown(NamedTuple):

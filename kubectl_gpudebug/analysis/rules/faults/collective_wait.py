@@ -11,11 +11,12 @@ from statistics import median, median_high
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.causes.ranks import Rank, ranks_of
+from kubectl_gpudebug.analysis.causes.ranks import Rank, ranges, ranks_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.queries import is_long_enough
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.rules.faults import hung
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
 from kubectl_gpudebug.analysis.rules.slowdowns import idle, sync_bound
@@ -41,6 +42,7 @@ CLEAR_NCCL_GAP_PCT = 40
 SURE_AFTER_S = 1.0
 SURE_AFTER_STEPS = 8
 
+_LARGEST_WORLD = 1 << 20
 _SERVING = ("/asyncio/", "/uvicorn/", "/zmq/")
 
 
@@ -56,7 +58,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
     if not is_long_enough(summary):
         return
     ranks = ranks_of(summary)
-    if wait := _measured_wait(ranks, summary.duration_s) if summary.time.measured else find_wait(ranks):
+    if wait := _measured_wait(ranks, summary) if summary.time.measured else find_wait(ranks):
         yield wait.finding
 
 
@@ -182,7 +184,7 @@ def _for_the_network(ranks: Sequence[Rank]) -> Wait | None:
     )
 
 
-def _measured_wait(ranks: Sequence[Rank], duration_s: float) -> Wait | None:
+def _measured_wait(ranks: Sequence[Rank], summary: Summary) -> Wait | None:
     """A profile shows for how long each GPU ran nothing but NCCL. The rank that comes last waits least."""
     peers = sorted((rank for rank in ranks if rank.uses_nccl), key=lambda rank: rank.nccl_only_pct or 0)
     shares = [rank.nccl_only_pct or 0 for rank in peers]
@@ -195,19 +197,16 @@ def _measured_wait(ranks: Sequence[Rank], duration_s: float) -> Wait | None:
     waiters = peers[len(stragglers) :]
     contrast = f"{first.name} runs only NCCL {units.percent(shares[0])} of the time, against {units.percent(usual)}"
     # Profilers start at different instants, and in a short trace that alone makes one rank wait for another.
-    lasts = duration_s >= SURE_AFTER_S or first.steps >= (SURE_AFTER_STEPS if gap < CLEAR_NCCL_GAP_PCT else 1.5)
+    lasts = summary.duration_s >= SURE_AFTER_S or first.steps >= (SURE_AFTER_STEPS if gap < CLEAR_NCCL_GAP_PCT else 1.5)
     if gap >= LEAST_NCCL_GAP_PCT and lasts:
         where = f", and stalls in {first.place}" if first.place else ""
         why = [f"{contrast} for the others, whose NCCL kernels wait for it"]
         why.append(f"Its GPU is busy {units.percent(first.gpu_busy_pct)} of the time{where}")
         title = f"{_wait_for(waiters)} {_names(stragglers)} about {units.percent(gap)} of the time"
-        on_gpu = (first.gpu_busy_pct or 0) >= LEAST_PEER_BUSY_PCT
-        fix = (
-            f"Compare the kernels and the share of the data of {first.name}"
-            if on_gpu
-            else f"Speed up the host side of {first.name}"
-        )
-        fix += " with its peers': its GPU has more work, or is slower." if on_gpu else "."
+        if (first.gpu_busy_pct or 0) >= LEAST_PEER_BUSY_PCT:
+            fix = f"The GPU of {_names(stragglers)} has more work or is slower: compare the ranks' kernels and data."
+        else:
+            fix = f"Speed up the host side of {_names(stragglers)}."
         return _wait("straggler", "warning", title, why, f"{fix} The others need no fix.", stragglers, waiters, gap)
     title = f"The GPU runs nothing but NCCL {units.percent(usual)} of the time"
     why = ["An NCCL kernel counts as busy whether it moves data or waits for a peer"]
@@ -216,12 +215,29 @@ def _measured_wait(ranks: Sequence[Rank], duration_s: float) -> Wait | None:
     elif gap >= LEAST_NCCL_GAP_PCT / 2:
         why = [f"{first.name} waits least, but the trace is too short or too close to blame it: {contrast}", *why]
         fix = "Profile all ranks for a few seconds, to see whether the same one is always last."
+    elif (
+        sum(rank.stall_pct for rank in peers) >= 0.75 * usual
+        and min(rank.stall_pct for rank in peers) >= usual / len(peers) / 2
+    ):
+        why = ["The ranks stall on the host for about as long in all, so each may wait for another in turn", *why]
+        fix = "Remove the ranks' host stalls first."
+    elif absent := _absent(summary):
+        why = [
+            f"All {len(peers)} ranks here wait alike, so they may wait for rank {ranges(absent)}, which has no trace",
+            *why,
+        ]
+        fix = "Add the missing ranks' traces to the folder."
     else:
         why = [f"All {len(peers)} ranks in the trace wait alike, so none of them is the straggler", *why]
         fix = "Overlap communication with compute, or accumulate gradients. NCCL_DEBUG=INFO shows the links in use."
     severity: Severity = "warning" if shares[0] >= LEAST_EXPOSED_PCT else "info"
     wait = _wait(None, severity, title, why, fix, (), peers, usual)
     return wait if peers[1:] else Wait(replace(wait.finding, subject=first.subject, affected=()), (), peers)
+
+
+def _absent(summary: Summary) -> list[int]:
+    world_size = min(_LARGEST_WORLD, max(process.world_size or 0 for process in summary.processes))
+    return sorted(set(range(world_size)) - {process.rank for process in summary.processes})
 
 
 def _wait(

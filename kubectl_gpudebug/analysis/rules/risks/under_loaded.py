@@ -5,7 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.no_progress import no_progress, whereabouts
-from kubectl_gpudebug.analysis.causes.serving import LEAST_SHARE_PCT, listening_ports, waits_for_requests
+from kubectl_gpudebug.analysis.causes.serving import (
+    LEAST_SHARE_PCT,
+    LONGEST_SCHEDULING_NS,
+    listening_ports,
+    waits_for_requests,
+)
 from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
@@ -53,7 +58,11 @@ def _between_requests(process: ProcessSummary) -> Finding:
 
 def _serves(process: ProcessSummary) -> bool:
     if process.pace and process.pace.time.measured:  # a profile has no ports or wait channels, but ample stacks
-        return share_pct(process.python.stalls if process.python else (), "requests") >= LEAST_SHARE_PCT
+        stalls = process.python.stalls if process.python else ()
+        if not process.server or (process.pace.typical_stall_ns or 0) <= LONGEST_SCHEDULING_NS:
+            return share_pct(stalls, "requests") >= LEAST_SHARE_PCT
+        # Between requests it is outside all frames, or its workers wait for the one that takes them.
+        return not stalls or share_pct(stalls, "requests", "lock", "collective") >= LEAST_SHARE_PCT
     if process.python is None:
         return waits_for_requests(process, ())
     # A pause that has not ended yet is not among the stalls.
@@ -61,7 +70,8 @@ def _serves(process: ProcessSummary) -> bool:
 
 
 def _waiting_pct(process: ProcessSummary) -> float:
-    return (process.pace and process.pace.time.host_stall_pct) or 0.0
+    pace = process.pace
+    return (pace.time.host_stall_pct or 0) - pace.pause_pct * pace.time.measured if pace else 0.0
 
 
 def _finding(title: str, where: str, process: ProcessSummary) -> Finding:

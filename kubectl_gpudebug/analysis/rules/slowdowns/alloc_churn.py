@@ -30,9 +30,11 @@ _HOST_FIX = "Pin the staging buffers once and reuse them, rather than pinning an
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
+    measured = evidence.summary.time.measured
     working = [span for span in evidence.timeline if span.launches]
     # One flush of a cache frees hundreds of blocks, but only once.
-    if sum(bool(span.calls["free"]) for span in working) < max(LEAST_SPANS, len(working) / 3):
+    freeing = sum(bool(span.calls["free"]) for span in evidence.timeline if span.launches or measured)
+    if freeing < max(LEAST_SPANS, 0 if measured else len(working) / 3):  # a profile's spans are shorter than its steps
         return
     yield from filter(None, (_churn(process, evidence) for process in evidence.summary.processes))
 

@@ -23,8 +23,25 @@ LEAST_CAUSE_PCT = 50.0  # of the stacks sampled in the stalls
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    for feeder in losing_feeders(evidence.summary, _cost_pct, LEAST_STALL_PCT):
-        yield _finding(feeder, evidence.summary)
+    starved = losing_feeders(evidence.summary, _cost_pct, LEAST_STALL_PCT)
+    yield from (_finding(feeder, evidence.summary) for feeder in starved)
+    if not starved:
+        yield from map(_only_batch, losing_feeders(evidence.summary, _load_before_pct, LEAST_STALL_WITHOUT_UPLOAD_PCT))
+
+
+def _load_before_pct(feeder: Feeder) -> float:
+    return 100 * feeder.pace.load_before_ns / (feeder.pace.load_before_ns + feeder.pace.traced_s * 1e9)
+
+
+def _only_batch(feeder: Feeder) -> Finding:
+    cost_pct = _load_before_pct(feeder)
+    why = (
+        f"The DataLoader took {units.duration(feeder.pace.load_before_ns)} for the only batch in the trace. That was "
+        "before the first CUDA call, so the time split leaves it out"
+    )
+    fix = "Profile a few steps, since a first batch is often slow. If all are, raise the loader's num_workers."
+    title = f"The GPU waits for input {units.percent(cost_pct)} of the step"
+    return feeder.finding(RULE.id, title, [why], fix, cost_pct, "loader")
 
 
 def _finding(feeder: Feeder, summary: Summary) -> Finding:
@@ -158,8 +175,9 @@ def _profiled_loader_fix(feeder: Feeder) -> str:
     return "Load the next batch in another thread or process while the GPU works on this one."
 
 
-_CAUSES: tuple[Meaning, ...] = ("loader", "checkpoint", "compile")
+_CAUSES: tuple[Meaning, ...] = ("gc", "loader", "checkpoint", "compile")
 _FIXES: dict[Meaning | None, str] = {
+    "gc": "Collect garbage less often: call gc.freeze() after set-up, or gc.disable() and collect every so many steps.",
     "checkpoint": "Save less often, or in the background: torch.distributed.checkpoint.async_save.",
     "compile": "Find out why it compiles again, with TORCH_LOGS=recompiles. Shapes that change are the usual reason.",
 }
@@ -171,5 +189,14 @@ RULE = Rule(
     Kind.SLOWDOWN,
     check,
     counters=("activity",),
-    loss=Loss("stalls waiting for input", ("stalls",), symptom=True),
+    loss=Loss(
+        "stalls waiting for input",
+        ("stalls",),
+        symptom=True,
+        by_cause={
+            "gc": "stalls to collect garbage",
+            "checkpoint": "stalls to save checkpoints",
+            "compile": "stalls to compile",
+        },
+    ),
 )

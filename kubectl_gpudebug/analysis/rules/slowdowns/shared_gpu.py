@@ -43,6 +43,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         fix=f"{fix} On the node, nvidia-smi lists the processes on it.",
         subject=Subject(gpu=gpu.uuid),
         cause="other-tenant",
+        affected=tuple(Subject(gpu=other.uuid) for _, other in loads if other is not gpu),
     )
 
 
