@@ -43,7 +43,7 @@ endif
 
 # Without cached bytecode, each worker would compile every module and test anew.
 test-fast: $(VENV) ## Run the tests that need no root, cluster, browser or network, in under a minute
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/findings tests/unit -m "not slow" --numprocesses logical --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/findings tests/unit -m "not slow" --numprocesses 3 --dist worksteal
 
 lint: $(VENV) ## Check style, types and the import rules
 	$(BIN)/ruff check .

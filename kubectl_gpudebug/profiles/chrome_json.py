@@ -25,7 +25,7 @@ _UP_TO_LAST_EVENT = re.compile(r'(?s:.*)\}(\s*,\s*)\{\s*"(?:ph|name|cat|args|ts|
 _NOT_A_VALUE = re.compile(r'(?<=[^\\]":)\s*(?:-?(?:inf|nan|NaN|Infinity)|N/A|)(?=\s*[,}])')
 # Nor does it escape the quotes and backslashes in a name. Its fields come in a fixed order, which shows where one ends.
 _UNESCAPED = (
-    re.compile(r'("ph": "X", "cat": "\w+", "name": ")(.{0,9999}?)(", "pid": )'),
+    re.compile(r'("ph": ?"X",\s*"cat": ?"\w+",\s*"name": ?")(.{0,9999}?)(",\s*"pid":)'),
     re.compile(r'("traceName": ")(.{0,9999}?)("\s*[,}])'),
 )
 _CONTROLS = dict.fromkeys(range(32), " ")
