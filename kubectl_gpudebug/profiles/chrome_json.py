@@ -33,7 +33,6 @@ _T = TypeVar("_T")
 
 
 class Event(msgspec.Struct, gc=False):
-    ph: str | None = None
     cat: str | None = None
     name: str | None = None
     pid: int | str | None = None
