@@ -14,7 +14,7 @@ _MOST_LISTED = 8
 _VARIANTS = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
 
 LASTING = frozenset(
-    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "perf-limit", "crowd"}
+    {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed", "crowd"}
 )
 """These affect the totals so far, so they are still reported after their cause has gone."""
 
@@ -83,7 +83,8 @@ def blind_spots(
     if limited := [process.plan for process in processes if process.active and process.plan.left_out]:
         left_out = {symbol for plan in limited for symbol in plan.left_out}
         traced = {site.symbol for plan in limited for _, site in plan.counted} - left_out
-        spots["perf-limit"] = (
+        # Keys are labels of a metric, so this one keeps its name.
+        spots["rationed"] = (
             f"This kernel detaches probes slowly, so only {len(traced)} of {len(traced | left_out)} functions are "
             f"traced (perf events; uprobe_multi needs Linux 6.10). Not traced: {_abbreviated(left_out)}."
         )
