@@ -182,6 +182,19 @@ def test_the_exports_hold_the_gpus_own_work(tmp_path):
     assert sum(each.duration_ns for each in on_gpu if each.name == GEMM) == 80 * 1_000_000
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_gaps_are_charted_for_one_rank_but_not_added_up_over_several(ranks, tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    for rank in range(ranks):
+        Profiled(training(load_us=20_000), rank=rank, world_size=ranks, pid=rank + 1).save(folder / f"{rank}.json")
+
+    assert gpu_debug("export", "run", "--format", "html", cwd=tmp_path).returncode == 0
+
+    page = (tmp_path / "run.html").read_text()
+    assert "Launches a second" in page
+    assert ("In gaps of 1 ms or more" in page) == (ranks == 1)
+
+
 @pytest.mark.parametrize("output", ["text", "json", "ndjson"])
 def test_a_traces_text_stays_text(output, tmp_path):
     def step(job):

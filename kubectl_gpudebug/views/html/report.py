@@ -46,6 +46,7 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
     environment = jinja2.Environment(
         autoescape=True, finalize=_harmless, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    of_ranks = summary.time.measured and len(summary.processes) > 1  # whose gaps, added up, lie nowhere in time
     explanation = io.StringIO()
     print_explanation(summary, explanation)
     return environment.from_string((here / "report.html").read_text("utf-8")).render(
@@ -58,7 +59,7 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
         early_end=wording.EARLY_ENDS.get(summary.end.reason) if summary.end else None,
         basis=wording.time_basis(summary.time),
         shares=_shares(summary),
-        charts=charts.charts(spans, summary.gpus),
+        charts=[chart for chart in charts.charts(spans, summary.gpus) if not (of_ranks and chart.kind == "stall")],
         ticks=charts.ticks(spans),
         view_box=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
         tables=[table for table in _tables(summary) if table.rows],
