@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.job.verdict import is_lone_rank
 from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.analysis.rules.faults.collective_wait import check
 from tests.unit.jobs import blocked, calls, pod, rank, stuck
 
@@ -27,6 +28,17 @@ def test_the_rank_outside_cuda_is_named_with_its_line_and_the_transport():
 def test_a_short_pause_is_nothing_and_a_long_one_is_critical(quiet_s, severity):
     finding = wait_in(rank(0, quiet_s=quiet_s, waiting_in="cuStreamSynchronize"), rank(1, 88, quiet_s=quiet_s))
     assert (finding and finding.severity) == severity
+
+
+@pytest.mark.parametrize(
+    ("duration_s", "traced_s", "quiet_s", "found"),
+    [(6, 4, 4, True), (6, 6, 4, False), (6, 4, 3, False), (30, 4, 4, False)],
+)
+def test_the_time_that_attaching_took_does_not_hide_a_stuck_rank(duration_s, traced_s, quiet_s, found):
+    seen = {"quiet_s": quiet_s, "calls": (), "pace": ProcessPace(traced_s=traced_s)}
+    summary = replace(pod(0, rank(0, 100, **seen), rank(1, 0, **seen)), duration_s=duration_s)
+
+    assert [each.subject.rank for each in check(Evidence(summary))] == ([1] if found else [])
 
 
 def test_without_nvml_the_stacks_tell_who_waits():

@@ -154,7 +154,7 @@ def _activity(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | N
         return "exited"
     if process.calls is None:
         return "unknown"
-    if process.activity.quiet_s < max(LEAST_QUIET_S, min(QUIET_S, 0.8 * summary.duration_s)):
+    if process.activity.quiet_s < max(LEAST_QUIET_S, min(QUIET_S, 0.8 * _watched_s(summary))):
         return "working" if process.calls else "unknown"
     if process.activity.waiting_in:
         return "blocked"
@@ -166,6 +166,12 @@ def _activity(summary: Summary, process: ProcessSummary, gpu_busy_pct: float | N
     if lately is None:
         return "stopped" if process.calls else "unknown"
     return "blocked" if any(_GPU_WAIT.search(frame.function) for frame in lately.stack) else "stopped"
+
+
+def _watched_s(summary: Summary) -> float:
+    """For how long a call would have been seen. On a loaded node, attaching takes much of a short trace."""
+    traced_s = max((each.pace.traced_s for each in summary.processes if each.pace), default=summary.duration_s)
+    return min(summary.duration_s, max(traced_s, summary.duration_s / 2))  # with less, the processes have just started
 
 
 def _collectives_per_s(process: ProcessSummary) -> float:
