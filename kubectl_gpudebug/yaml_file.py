@@ -15,11 +15,13 @@ import yaml
 
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.input_file import READ_ERRORS, open_text
+from kubectl_gpudebug.yaml_limits import check_limits
 
 MAX_CHARACTERS = 4 << 20
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
 
+_MAX_VALUES = 100_000
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MAX_QUOTED = 60
 _QUOTE = "Put text in 'single quotes' if it starts with * or [, or holds \": \" or a backslash. Indent with spaces."
@@ -54,6 +56,7 @@ def _parse(path: Path, what: str) -> yaml.Node | None:
             text = file.read(MAX_CHARACTERS + 1)
         if len(text) > MAX_CHARACTERS:
             raise GpuDebugError(f"{path} is over {MAX_CHARACTERS >> 20} MiB, too large for {what}", "Check the path.")
+        check_limits(path, text, yaml.BaseLoader, _MAX_VALUES)
         # Only composed: nothing is constructed from a tag, and aliases are not expanded. The C loader can crash.
         root: yaml.Node | None = yaml.compose(text, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:

@@ -22,7 +22,7 @@ EXPORT_HINT = "Name a file that --record wrote, or one from torch.profiler's exp
 _EVENTS_BEGIN = re.compile(r'"traceEvents"\s*:\s*\[')
 _UP_TO_LAST_EVENT = re.compile(r'(?s:.*)\}(\s*,\s*)\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id)"\s*:')
 # The profiler prints a ratio with a zero duration, and an empty argument, as what is not JSON.
-_NOT_A_VALUE = re.compile(r'(?<=[^\\]":)\s*(?:-?(?:inf|nan|NaN|Infinity)|N/A|)(?=\s*[,}])')
+_NOT_A_VALUE = re.compile(r'(?<=[^\\]":)\s*+(?:-?(?:inf|nan|NaN|Infinity)|N/A|)(?=\s*[,}])')
 # Nor does it escape the quotes and backslashes in a name. Its fields come in a fixed order, which shows where one ends.
 _UNESCAPED = (
     re.compile(r'("ph": ?"X",\s*"cat": ?"\w+",\s*"name": ?")(.{0,9999}?)(",\s*"pid":)'),

@@ -15,9 +15,13 @@ import yaml
 from msgspec.structs import replace
 
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.yaml_limits import check_limits
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _CHECK = "Check it with: kubectl config view"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MAX_BYTES = 64 << 20
+_MAX_VALUES = 500_000  # a context with its cluster and user takes about 50
 
 _log = logging.getLogger(__name__)
 
@@ -165,11 +169,15 @@ def _merge(paths: tuple[Path, ...], wanted: str | None) -> Context:
 
 def _read(path: Path) -> _File:
     try:
-        document = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return msgspec.convert(_without_nulls(document or {}), _File)
+        with path.open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+        if len(text) > _MAX_BYTES:
+            raise GpuDebugError(f"{path} is over {_MAX_BYTES >> 20} MiB, too large for a kubeconfig", "Check the path.")
+        check_limits(path, text, _LOADER, _MAX_VALUES)
+        return msgspec.convert(_without_nulls(yaml.load(text, _LOADER) or {}), _File)
     except OSError as error:
         raise GpuDebugError(f"cannot read the kubeconfig {path}: {error.strerror}", _CHECK) from error
-    except (yaml.YAMLError, msgspec.ValidationError) as error:
+    except (yaml.YAMLError, msgspec.ValidationError, ValueError) as error:  # the last from a date such as 2030-13-01
         raise GpuDebugError(f"{path} is not a valid kubeconfig: {error}", _CHECK) from error
 
 

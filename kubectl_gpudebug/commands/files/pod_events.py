@@ -10,7 +10,7 @@ import msgspec
 from kubectl_gpudebug.commands.files.event_formats import Event, Format
 from kubectl_gpudebug.commands.files.event_stream import JsonExport
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.input_file import open_text
+from kubectl_gpudebug.input_file import LimitError, open_text
 from kubectl_gpudebug.records.security import SeenFlow, SeenProgram
 from kubectl_gpudebug.text.units import counted
 
@@ -23,8 +23,14 @@ _TURN_S = 0.1
 def check_export(path: Path, format: Format) -> None:
     """An empty file passes, since its writer may just have started."""
     with open_text(path, errors="replace") as file:
-        sample = itertools.islice(JsonExport(file).events(last=True), _SAMPLED_EVENTS)
+        export = JsonExport(file)
+        sample = itertools.islice(export.events(last=True), _SAMPLED_EVENTS)
         known = [_event(text, format) is not None for text in sample]
+    if isinstance(export.failure, LimitError):
+        raise GpuDebugError(
+            f"{path} is not a JSON export of {format.tool}: {export.failure}",
+            f"Check where it came from. To make one:\n  {format.how_to_export}",
+        )
     if known and not any(known):
         raise GpuDebugError(
             f"{path} is not a JSON export of {format.tool}",
