@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
 
 from kubectl_gpudebug.agent.guard.budget import engage
+from kubectl_gpudebug.agent.guard.watchdog import Watchdog
 from kubectl_gpudebug.agent.own_process import raise_file_limit, set_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
@@ -25,7 +25,8 @@ def main() -> None:
     os.dup2(2, 1)
     client = ClientLink(0, output_fd)
     set_on_signals(client.ended, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    threading.Thread(target=_leave_regardless, args=(client,), daemon=True).start()
+    detached = threading.Event()
+    threading.Thread(target=_leave_regardless, args=(client, detached), daemon=True).start()
     raise_file_limit()
     if request := client.await_request():
         if request.verbose:
@@ -38,6 +39,8 @@ def main() -> None:
             last = Refusal(error.cause, error.next_step, error.reason)
         except Exception:
             last = TraceEnd("agent-failed", traceback.format_exc(limit=-3))
+        if isinstance(last, TraceEnd) and last.detach_ns is not None:
+            detached.set()
         client.finish(last)
     sys.stderr.flush()
     os._exit(0)  # BCC's own clean-up is slow, and the kernel closes whatever is left
@@ -49,17 +52,18 @@ def _trace(request: TraceRequest, client: ClientLink) -> TraceEnd:
         client.send(spot)
     if request.inside_pod:
         guard.prefer_for_oom_kill()
+    watchdog = Watchdog(guard, client.send)
     # Only now: until the guard is up, each megabyte that we import could be the one that gets the workload killed.
     from kubectl_gpudebug.agent.run import trace
 
-    return trace(request, guard, client)
+    return trace(request, watchdog, client)
 
 
-def _leave_regardless(client: ClientLink) -> None:
+def _leave_regardless(client: ClientLink, detached: threading.Event) -> None:
     """Reading a stuck process's /proc files can block. That must not keep the probes attached."""
     client.ended.wait()
-    time.sleep(_LEAVE_WITHIN_S)
-    os._exit(1)
+    if not detached.wait(_LEAVE_WITHIN_S):
+        os._exit(1)
 
 
 if __name__ == "__main__":

@@ -77,6 +77,11 @@ class AddressSpace:
                 seen.add((mapping.inode, mapping.path))
                 yield mapping
 
+    def data_of(self, path_part: str) -> Mapping | None:
+        """The first writable mapping of a file, which holds its variables."""
+        lines = (line for line in self._lines if b" rw-p " in line and path_part.encode() in line)
+        return next((each for each in map(_parse, lines) if each.permissions == "rw-p" and each.inode), None)
+
     def read(self, address: int, size_bytes: int) -> bytes:
         """Up to `size_bytes` of ordinary private memory. Touching a device or managed mapping could disturb the GPU."""
         mapping = self.find(address)

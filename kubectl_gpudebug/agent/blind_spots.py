@@ -2,19 +2,24 @@
 
 import platform
 import re
+import time
 from collections.abc import Collection, Iterable
 
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes
 from kubectl_gpudebug.agent.probes.layout import FLAG_UNSIZED, MAX_BATCH, MAX_PROCESSES
+from kubectl_gpudebug.agent.survey.surveyor import Survey
 from kubectl_gpudebug.agent.traced_process import TracedProcess
 from kubectl_gpudebug.analysis.catalog.cuda_functions import PER_THREAD_SUFFIXES
+from kubectl_gpudebug.records.events import EventFlag
 from kubectl_gpudebug.text.units import listed
 
 _MOST_LISTED = 8
+_STALE_SURVEY_NS = 5_000_000_000
 _VARIANTS = re.compile(r"(Memcpy(?:2D|3D|Ato|Peer|To|From|[HD]toA)|MemsetD(?:2D|16|32)|Memset[23]D).*")
 
 LASTING = frozenset(
     {"graphs", "capture", "unsized", "bypass", "windows", "lost-totals", "attach", "entry-only", "rationed", "crowd"}
+    | {"sampled-returns", "found-late", "discovery"}
 )
 """These affect the totals so far, so they are still reported after their cause has gone."""
 
@@ -37,19 +42,20 @@ def _abbreviated(symbols: Collection[str]) -> str:
 
 
 def _pids(processes: Iterable[TracedProcess]) -> str:
-    return "PID " + _listed(str(process.status.own_pid) for process in processes)
+    return "PID " + _listed(str(process.found.status.own_pid) for process in processes)
 
 
 def blind_spots(
     loaded: LoadedProbes,
     processes: Collection[TracedProcess],
+    survey: Survey,
     *,
     any_traced: bool,
-    stripped: Collection[str],
+    return_probes: bool,
     crowded: bool,
 ) -> dict[str, str]:
-    """`stripped` are files whose calls no probe sees. `crowded`: a CUDA process has had to go without probes."""
-    spots = {}
+    """`return_probes`: the user allows them. `crowded`: a CUDA process has had to go without probes."""
+    spots, stripped = {}, survey.stripped
     if any_traced:
         spots["in-flight"] = "A call that began before the probes were attached is not counted."
     elif not stripped:
@@ -62,7 +68,7 @@ def blind_spots(
         )
     if crowded:
         spots["crowd"] = f"Some processes were not traced: the probes follow {MAX_PROCESSES - 1} at a time."
-    if many := [process for process in processes if process.libraries.too_many]:
+    if many := [process for process in processes if process.found.too_many_libraries]:
         spots["libraries"] = f"{_pids(many)}: only some of the many copies of the CUDA runtime are watched."
     if any("graph" in process.seen_operations for process in processes):
         spots["graphs"] = "The kernels and copies inside a CUDA graph: a graph launch counts as one call."
@@ -80,7 +86,7 @@ def blind_spots(
             f"{_listed(bypassing)} succeeded with no driver call, so it is now counted in the runtime. "
             "Its calls before that are missing."
         )
-    if limited := [process.plan for process in processes if process.active and process.plan.left_out]:
+    if limited := [process.plan for process in processes if process.plan.left_out]:
         left_out = {symbol for plan in limited for symbol in plan.left_out}
         traced = {site.symbol for plan in limited for _, site in plan.counted} - left_out
         # Keys are labels of a metric, so this one keeps its name.
@@ -88,14 +94,25 @@ def blind_spots(
             f"This kernel detaches probes slowly, so only {len(traced)} of {len(traced | left_out)} functions are "
             f"traced (perf events; uprobe_multi needs Linux 6.10). Not traced: {_abbreviated(left_out)}."
         )
-    if quiet := [process for process in processes if process.plan.left_out and not process.active]:
-        spots["forks"] = (
-            f"Forked workers ({_pids(quiet)}) are watched for kernel launches at most, until they make one."
-        )
     if entry_only := [process for process in processes if process.entry_only]:
+        why = (
+            f"on Linux {platform.release()} a return probe would kill a process that has a seccomp filter"
+            if return_probes
+            else "return probes are turned off"
+        )
         spots["entry-only"] = (
-            f"Durations, return codes and stalls of {_pids(entry_only)}: on Linux {platform.release()} a return probe "
-            "would kill a process that has a seccomp filter. Failed copies count as bytes moved."
+            f"Durations, return codes and stalls of {_pids(entry_only)}: {why}. Failed copies count as bytes moved."
+        )
+    if any(process.seen_flags & EventFlag.RETURN_SKIPPED for process in processes):
+        spots["sampled-returns"] = (
+            "Durations and return codes of most launches: they were counted at entry, and only a sample was timed, "
+            f"to hold the overhead to {loaded.request.max_overhead_pct:g}%."
+        )
+    if any(process.coverage.found_late for process in processes):
+        spots["found-late"] = "Calls in the moment between a process's first using a CUDA library and its probes."
+    if time.monotonic_ns() - survey.at_ns > _STALE_SURVEY_NS:
+        spots["discovery"] = (
+            "New processes and libraries, for part of the trace: reading the target's memory map or files was too slow."
         )
     if runtime := [process for process in processes if process.plan.layer == "runtime"]:
         spots["runtime-layer"] = (

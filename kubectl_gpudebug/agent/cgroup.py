@@ -3,6 +3,7 @@
 import contextlib
 import os
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
@@ -93,6 +94,11 @@ class Cgroup:
         except (FileNotFoundError, KeyError):
             return None
 
+    def free_tasks(self) -> int | None:
+        """How many more threads and processes this cgroup's own limit allows."""
+        limit = self._read_if_present("pids.max")
+        return max(0, int(limit) - int(self._read("pids.current"))) if limit.isdigit() else None
+
     def _read(self, name: str) -> str:
         return (self.directory / name).read_text().strip()
 
@@ -151,6 +157,13 @@ def with_ancestors(cgroup: Cgroup) -> Cgroup:
             return replace(cgroup, directory=directory, top=top)
         os.close(descriptor)
     return cgroup
+
+
+@cache
+def own_cgroup(controller: str) -> Cgroup | None:
+    """This process's, with those above it. Kept, because on v1 each is a mount that lasts as long as the process."""
+    own = find_cgroup(controller)
+    return own and with_ancestors(own)
 
 
 def _mount_detached(controllers: tuple[str, ...]) -> int:

@@ -12,11 +12,13 @@ from kubectl_gpudebug.records.redaction import hide_secrets
 from kubectl_gpudebug.records.trace import Process
 
 _FORKED_WITHOUT_EXEC = 0x40
+_STATUS_FIELDS = re.compile(rb"\n(NStgid|VmExe|VmLib|Seccomp):\s*(.*)")
 _SETTLE_S = 2.0  # a runtime starts a process first and moves it into its container's cgroup afterwards
 _RANK_VARIABLES = (b"RANK", b"OMPI_COMM_WORLD_RANK", b"PMI_RANK", b"SLURM_PROCID", b"LOCAL_RANK")
 _MAX_COMMAND_CHARACTERS = 300
 
 _Group = TypeVar("_Group")
+Incarnation = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,43 @@ class ProcessStatus:
     pid: int  # in the agent's namespace
     own_pid: int  # in the process's namespace
     parent_pid: int
-    incarnation: tuple[int, ...]  # differs after an exec, and when the PID is reused
+    incarnation: Incarnation  # differs after an exec, and when the PID is reused
     code_kb: int  # changes when a library is loaded or unloaded
     forked: bool  # a copy of its parent, such as a data loader's worker
     seccomp_filtered: bool
+    thread_count: int = 1
+    mapped_bytes: int = 0
+    past_fork: bool = True  # it has slept or used CPU, so a fork's handlers have run
 
 
-def read_status(pid: int) -> ProcessStatus | None:
-    """None for a process that has gone, a zombie or a kernel thread."""
+def read_status(pid: int, before: ProcessStatus | None = None) -> ProcessStatus | None:
+    """None for a process that has gone, a zombie or a kernel thread. `before` saves time for an unchanged fork."""
     _, stat = read_stat(pid)
-    status = dict(re.findall(rb"\n(NStgid|VmExe|VmLib|Seccomp):\s*(.*)", read_proc(pid, "status")))
-    if not stat or b"VmLib" not in status:
+    if not stat:
         return None
-    start_time, code_start, stack_start = int(stat[19]), int(stat[23]), int(stat[25])
+    incarnation = pid, int(stat[19]), int(stat[23]), int(stat[25])  # with its start time, code and stack
+    outline = incarnation, int(stat[1]), int(stat[17]), int(stat[20])
+    if (
+        before
+        and before.forked
+        and before.past_fork
+        and outline == (before.incarnation, before.parent_pid, before.thread_count, before.mapped_bytes)
+    ):
+        return before
+    status = dict(_STATUS_FIELDS.findall(read_proc(pid, "status")))
+    if b"VmLib" not in status:
+        return None
     return ProcessStatus(
         pid=pid,
         own_pid=int(status[b"NStgid"].split()[-1]),
         parent_pid=int(stat[1]),
-        incarnation=(pid, start_time, code_start, stack_start),
+        incarnation=incarnation,
         code_kb=int(status[b"VmLib"].split()[0]) + int(status[b"VmExe"].split()[0]),
         forked=bool(int(stat[6]) & _FORKED_WITHOUT_EXEC),
         seccomp_filtered=status.get(b"Seccomp") == b"2",
+        thread_count=int(stat[17]),
+        mapped_bytes=int(stat[20]),
+        past_fork=stat[0] == b"S" or stat[11] != b"0",
     )
 
 
@@ -62,7 +80,7 @@ def command_of(pid: int) -> str:
     return hide_secrets(words.decode(errors="replace"))[:_MAX_COMMAND_CHARACTERS]
 
 
-def _rank_of(pid: int) -> int | None:
+def rank_of(pid: int) -> int | None:
     variables = dict(entry.partition(b"=")[::2] for entry in read_proc(pid, "environ").split(b"\0"))
     ranks = (variables.get(name, b"") for name in _RANK_VARIABLES)
     return next((int(rank) for rank in ranks if rank.isdigit() and len(rank) < 10), None)
@@ -71,7 +89,7 @@ def _rank_of(pid: int) -> int | None:
 def describe(status: ProcessStatus, id: int, libraries: tuple[str, ...] = ()) -> Process:
     pid = status.pid
     agent_pid = None if pid == status.own_pid else pid
-    return Process(id, status.own_pid, time.monotonic_ns(), command_of(pid), _rank_of(pid), libraries, agent_pid)
+    return Process(id, status.own_pid, time.monotonic_ns(), command_of(pid), rank_of(pid), libraries, agent_pid)
 
 
 class ProcessGroups(Generic[_Group]):
@@ -104,7 +122,7 @@ class ProcessGroups(Generic[_Group]):
 
 
 class Scanner:
-    """Lists the target's processes."""
+    """Lists the target's PIDs."""
 
     def __init__(self, belongs: Callable[[int, Container[int]], bool]) -> None:
         """`belongs` is given a PID and the PIDs known to belong."""
@@ -130,5 +148,5 @@ class Scanner:
 
         return cls(belongs)
 
-    def scan(self) -> list[ProcessStatus]:
-        return [status for pid in sorted(self._groups.scan()) if (status := read_status(pid))]
+    def pids(self) -> list[int]:
+        return sorted(self._groups.scan())

@@ -3,15 +3,13 @@
 import logging
 import platform
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kubectl_gpudebug import __version__
-from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.probes import calibration, syscalls
 from kubectl_gpudebug.agent.probes.calibration import ProbeCost
-from kubectl_gpudebug.agent.probes.closer import Closer
+from kubectl_gpudebug.agent.probes.links import Linker
 from kubectl_gpudebug.agent.probes.program import Program
 from kubectl_gpudebug.agent.probes.slots import Slots
 from kubectl_gpudebug.analysis.catalog import linux_kernels
@@ -29,15 +27,13 @@ class LoadedProbes:
 
     program: Program
     slots: Slots
-    closer: Closer
+    linker: Linker
     cost: ProbeCost
     request: TraceRequest
-    return_probes: bool
 
 
-def load_probes(
-    request: TraceRequest, processes: Sequence[ProcessStatus], *, single_calls: bool = True
-) -> LoadedProbes:
+def load_probes(request: TraceRequest, *, for_monitor: bool = False) -> LoadedProbes:
+    """The monitor keeps totals alone, and any of its containers may forbid return probes."""
     method: Literal["multi", "perf"] = "perf"
     if request.attach_method != "perf" and syscalls.multi_links_filter_by_process():
         method = "multi"
@@ -46,15 +42,16 @@ def load_probes(
             f"Linux {platform.release()} has no uprobe_multi that filters by process, which came in 6.10",
             "Leave out --attach-method, and perf events are used.",
         )
-    return_probes = _return_probes_are_safe(processes)
     _log.debug("compiling the probes for Linux %s on %s", platform.release(), platform.machine())
-    program, closer = Program(method, single_calls=single_calls), Closer()
-    cost = calibration.measure(program, closer, entry_only=not return_probes)
-    _log.debug("probes loaded: attach method %s, return probes %s, %s", method, "on" if return_probes else "off", cost)
-    return LoadedProbes(program, Slots(program), closer, cost, request, return_probes)
+    always_safe = linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True)
+    entry_alone = for_monitor or not (request.return_probes and always_safe)
+    program, linker = Program(method, single_calls=not for_monitor, entry_alone=entry_alone), Linker()
+    cost = calibration.measure(program, linker, entry_only=not request.return_probes)
+    _log.debug("probes loaded: attach method %s, %s", method, cost)
+    return LoadedProbes(program, Slots(program), linker, cost, request)
 
 
-def trace_start(loaded: LoadedProbes | None, at_ns: int, processes: Sequence[ProcessStatus]) -> TraceStart:
+def trace_start(loaded: LoadedProbes | None, at_ns: int, *, return_probes: bool) -> TraceStart:
     return TraceStart(
         at_ns,
         time.time_ns() - (time.monotonic_ns() - at_ns),
@@ -62,11 +59,6 @@ def trace_start(loaded: LoadedProbes | None, at_ns: int, processes: Sequence[Pro
         platform.release(),
         platform.machine(),
         attach_method=loaded.program.method if loaded else "none",
-        return_probes=bool(loaded and loaded.return_probes and _return_probes_are_safe(processes)),
+        return_probes=return_probes,
         apis=APIS,
     )
-
-
-def _return_probes_are_safe(processes: Sequence[ProcessStatus]) -> bool:
-    filtered = any(process.seccomp_filtered for process in processes)
-    return linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), filtered)

@@ -2,14 +2,22 @@
 
 import os
 import re
+import time
 
 TICK_NS = 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+_CHUNK_BYTES = 1 << 15
 
 
 def read_proc(pid: int, name: str, limit_bytes: int = 1 << 20) -> bytes:
     try:
-        with open(f"/proc/{pid}/{name}", "rb") as file:
-            return file.read(limit_bytes)
+        fd = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)  # quicker than open(), and a pod has many processes
+        try:
+            content = bytearray()
+            while chunk := os.read(fd, min(_CHUNK_BYTES, limit_bytes - len(content))):
+                content += chunk
+            return bytes(content)
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 
@@ -31,3 +39,11 @@ def read_own_tid(pid: int, tid: int) -> int | None:
     """A thread's ID in its own namespace."""
     match = re.search(rb"\nNSpid:.*\t(\d+)", read_proc(pid, f"task/{tid}/status"))
     return int(match[1]) if match else None
+
+
+def read_cpu_ns(pid: int) -> int | None:
+    """What all its threads have used, from the clock that clock_getcpuclockid names."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)
+    except OSError:
+        return None

@@ -19,7 +19,7 @@ from kubectl_gpudebug.records.totals import (
     ThreadTotals,
 )
 
-_CAPTURED, _UNTIMED = int(EventFlag.CAPTURED), int(EventFlag.UNTIMED)
+_CAPTURED, _UNTIMED, _SKIPPED = map(int, (EventFlag.CAPTURED, EventFlag.UNTIMED, EventFlag.RETURN_SKIPPED))
 _ON_DEVICE: dict[MemoryKind, bool] = {"device": True, "pinned": False, "pageable": False}
 _MOST_THREADS = 64
 
@@ -34,6 +34,12 @@ def _grouped(changes: Iterable[Change], kind: TallyKind, key: Callable[[Change],
 
 def _captured(changes: Iterable[Change]) -> int:
     return sum(change.calls for change in changes if change.flags & _CAPTURED)
+
+
+def with_skipped_returns(changes: Sequence[Change]) -> list[Change]:
+    """A launch that was counted at entry has only its kernel's tally, from which this adds its call's."""
+    skipped = (each for each in changes if each.kind == TallyKind.KERNEL and each.flags & _SKIPPED)
+    return [*changes, *(each._replace(kind=TallyKind.CALL, a=0, b=0) for each in skipped)]
 
 
 def call_totals(changes: Sequence[Change]) -> tuple[CallTotals, ...]:
@@ -96,12 +102,29 @@ def classify_copy(stated: Direction, source: MemoryKind, destination: MemoryKind
     return direction, direction != stated, "unknown" if host == "device" else host
 
 
-def thread_totals(changes: Sequence[ThreadChange], window: int, now_ns: int) -> tuple[ThreadTotals, ...]:
+class LaunchDuration:
+    """The mean of the launches that were timed last, which stands in for that of those that were not."""
+
+    def __init__(self) -> None:
+        self._mean_ns = 0
+
+    def update(self, changes: Sequence[Change]) -> int:
+        launches = (each for each in changes if each.kind == TallyKind.CALL and APIS[each.api].operation == "launch")
+        timed = [each for each in launches if not each.flags & _UNTIMED]
+        if count := sum(each.calls for each in timed):
+            self._mean_ns = sum(each.ns for each in timed) // count
+        return self._mean_ns
+
+
+def thread_totals(
+    changes: Sequence[ThreadChange], window: int, now_ns: int, usual_launch_ns: int
+) -> tuple[ThreadTotals, ...]:
     totals = []
     for change in changes:
         waiting = next((c for c in change.state.in_flight if c.cookie and c.open and c.window == window), None)
         if change.calls or waiting:
             launch_ns, copy_ns, sync_ns, memory_ns = change.spent_ns
+            launch_ns += change.skipped_returns * usual_launch_ns
             api, waiting_ns = (waiting.api, max(0, now_ns - waiting.start_ns)) if waiting else (None, 0)
             totals.append(
                 ThreadTotals(change.state.tid, change.calls, launch_ns, copy_ns, sync_ns, memory_ns, api, waiting_ns)

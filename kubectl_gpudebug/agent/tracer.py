@@ -2,28 +2,27 @@
 
 import itertools
 import logging
+import math
+import platform
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
 
 from kubectl_gpudebug.agent import blind_spots
 from kubectl_gpudebug.agent.blind_spot_updates import BlindSpotUpdates
-from kubectl_gpudebug.agent.discovery import ProcessStatus, describe
+from kubectl_gpudebug.agent.discovery import Incarnation, ProcessStatus
+from kubectl_gpudebug.agent.memory_kinds import MapsReader
 from kubectl_gpudebug.agent.names.namer import Namer
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes
-from kubectl_gpudebug.agent.probes.libraries import LibraryFinder, MappedLibraries
-from kubectl_gpudebug.agent.probes.plan import plan
 from kubectl_gpudebug.agent.probes.readings import TallyReader, ThreadReader
 from kubectl_gpudebug.agent.probes.slots import MapPart
-from kubectl_gpudebug.agent.stripped_runtime import StrippedRuntimes
+from kubectl_gpudebug.agent.survey.surveyor import CudaProcess, Survey
 from kubectl_gpudebug.agent.traced_process import TracedProcess
+from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import ProcessExit
-
-Incarnation = tuple[int, ...]
-
-_READING_S = 0.25
-"""The CPU time that a scan may spend on the target's files, so that hostile ones cannot hold up the guard."""
 
 _log = logging.getLogger(__name__)
 
@@ -31,17 +30,17 @@ _log = logging.getLogger(__name__)
 class Tracer:
     """One for each target. Several may share the loaded probes, each on a thread of its own."""
 
-    def __init__(self, loaded: LoadedProbes, emit: Callable[[Record], None]) -> None:
+    def __init__(self, loaded: LoadedProbes, emit: Callable[[Record], None], *, return_probes: bool = True) -> None:
+        self._began_ns: int | None = None  # when the first processes' probes were live
+        self.ends_at_ns = math.inf
         self._loaded = loaded
         self._emit = emit
-        self._finder = LibraryFinder()
+        self._return_probes = return_probes and loaded.request.return_probes
         self._namer = Namer(emit)
-        self._libraries: dict[Incarnation, tuple[int, MappedLibraries]] = {}  # with the code size that they match
-        self._stripped_runtimes = StrippedRuntimes()
-        self._stripped: dict[Incarnation, tuple[str, ...]] = {}
+        self._maps_reader = MapsReader()
+        self._survey = Survey(0, [])
         self._traced: dict[Incarnation, TracedProcess] = {}
         self._exited: list[TracedProcess] = []  # until their last totals are read
-        self._planned: dict[TracedProcess, object] = {}
         self._slots: set[int] = set()
         self._ids = itertools.cycle(range(1, 1 << 16))
         self._maps = [
@@ -55,42 +54,51 @@ class Tracer:
         self._any_traced = self._crowded = False
 
     @property
-    def pids(self) -> list[int]:
-        return [process.status.pid for process in self._traced.values()]
+    def processes(self) -> dict[int, ProcessStatus]:
+        """Those that have probes, by id."""
+        return {process.id: process.found.status for process in self._traced.values()}
 
     @property
-    def active(self) -> dict[int, ProcessStatus]:
-        """By id. It leaves out forks that have made no call, such as a data loader's workers."""
-        return {process.id: process.status for process in self._traced.values() if process.active}
+    def attaching(self) -> bool:
+        return any(process.attaching for process in self._traced.values())
 
-    def follow(self, statuses: Sequence[ProcessStatus]) -> None:
-        """Brings the probes in line with the processes that are there now."""
-        present = {status.incarnation: status for status in statuses}
-        for incarnation in self._libraries.keys() - present.keys():
-            self._libraries.pop(incarnation)[1].close()
-            self._stripped.pop(incarnation, None)
-            if process := self._traced.pop(incarnation, None):
-                self._release([process])
-                self._exited.append(process)
-        until_s = time.thread_time() + _READING_S
-        for status in statuses:
-            self._examine(status, lambda: time.thread_time() < until_s)
+    def has_return_probes(self, statuses: Iterable[ProcessStatus]) -> bool:
+        filtered = any(status.seccomp_filtered for status in statuses)
+        return self._return_probes and linux_kernels.return_probes_are_safe(
+            platform.machine(), platform.release(), filtered
+        )
+
+    def follow(self, survey: Survey) -> None:
+        """Plans the probes for the processes that are there now. `steer` attaches them."""
+        self._survey = survey
+        if gone := [self._traced.pop(incarnation) for incarnation in self._traced.keys() - survey.cuda.keys()]:
+            self._release(gone)
+            self._exited += gone
+        for incarnation, found in survey.cuda.items():
+            before = self._traced.get(incarnation)
+            process = before or self._admit(found)
+            if process and not (before and before.found.description is found.description):
+                self._emit(replace(found.description, id=process.id))
         shares = self._loaded.slots.perf_shares() if self._loaded.program.method == "perf" else {}
-        for process in self._traced.values():
-            max_sites = shares.get(process.slot)
-            inputs = max_sites, tuple(process.libraries), frozenset(process.bypassing), process.entry_only
-            if self._planned.get(process) != inputs:
-                self._planned[process] = inputs
-                process.replan(max_sites)
-        self.steer()
+        for incarnation, process in self._traced.items():
+            found = survey.cuda[incarnation]
+            process.follow(found, shares.get(process.slot), entry_only=not self.has_return_probes([found.status]))
 
-    def steer(self) -> None:
+    def begin(self) -> None:
+        """From now on, the time before a process's probes are live is untraced."""
+        self._began_ns = time.monotonic_ns()
         for process in self._traced.values():
-            process.steer(time.monotonic_ns(), names_wanted=self._namer.wants_pairing(process.id))
+            process.coverage.begin(self._began_ns)
+
+    def steer(self, agent_share: float = 0.0) -> None:
+        """`agent_share` is what the agent itself takes of the target's time."""
+        for process in self._traced.values():
+            process.limit.ends_at_s = self.ends_at_ns / 1e9
+            process.steer(names_wanted=self._namer.wants_pairing(process.id), agent_share=agent_share)
 
     def drain_lookups(self) -> None:
         if lookups := self._loaded.slots.drain_lookups(self._slots):
-            self._namer.note_lookups(lookups, {p.slot: (p.id, p.status.pid) for p in self._traced.values()})
+            self._namer.note_lookups(lookups, {p.slot: (p.id, p.found.status.pid) for p in self._traced.values()})
 
     def drain_events(self) -> bytes:
         self.drain_lookups()
@@ -103,7 +111,7 @@ class Tracer:
         for process in processes:
             changes = [*totals.get(process.slot, ()), *details.get(process.slot, ())]
             collected.append(process.collect(changes, threads.get(process.slot, ()), end_ns))
-            self._namer.note_changes(process.id, process.status.pid, changes)
+            self._namer.note_changes(process.id, process.found.status.pid, changes)
         costs_ns = [thread.cost_ns for changes in threads.values() for thread in changes]
         interval = Interval(
             start_ns,
@@ -120,8 +128,9 @@ class Tracer:
         spots = blind_spots.blind_spots(
             self._loaded,
             [*self._traced.values(), *self._exited],
+            self._survey,
             any_traced=self._any_traced,
-            stripped=[name for names in self._stripped.values() for name in names],
+            return_probes=self._return_probes,
             crowded=self._crowded,
         )
         lasting = {key: text for key, text in self._spots.current.items() if key in self._lasting}
@@ -132,69 +141,42 @@ class Tracer:
         self._release(self._traced.values())
 
     def await_detached(self) -> None:
-        self._loaded.closer.wait()
+        self._loaded.linker.wait()
 
     def finish_naming(self) -> None:
         self._namer.close()
 
     def leave(self) -> None:
         """Detaches, and frees its slots and map entries for other tracers. Totals not yet collected are lost."""
-        self.follow(())
+        self.follow(Survey(time.monotonic_ns(), []))
         for reader in (self._totals, self._details, self._threads):
             reader.changes()
         self._forget_exited(time.monotonic_ns())
         self.finish_naming()
 
-    def _examine(self, status: ProcessStatus, has_time: Callable[[], bool]) -> None:
-        code_kb, libraries = self._libraries.get(status.incarnation) or (-1, MappedLibraries(self._finder, status.pid))
-        process = self._traced.get(status.incarnation)
-        if process:
-            process.status = status
-        before = tuple(libraries)
-        if code_kb != status.code_kb:
-            complete = libraries.refresh(has_time)
-            in_driver = plan(libraries, self._loaded.request.layer, bypassing=(), max_sites=None).layer == "driver"
-            stripped = () if in_driver else self._stripped_runtimes.mapped_by(status.pid, has_time)
-            self._stripped[status.incarnation] = stripped or ()
-            self._libraries[status.incarnation] = status.code_kb if complete and stripped is not None else -1, libraries
-        if not libraries or (process and before == tuple(libraries)):
-            return
-        for library in libraries:
-            if library not in before:
-                _log.debug(
-                    "process %d maps %s (%s, %d functions)",
-                    status.own_pid,
-                    library.path,
-                    library.layer,
-                    len(library.sites),
-                )
-        if not (process := process or self._admit(status, libraries)):
-            return
-        self._emit(describe(status, process.id, tuple(dict.fromkeys(library.path for library in libraries))))
-
-    def _admit(self, status: ProcessStatus, libraries: MappedLibraries) -> TracedProcess | None:
+    def _admit(self, found: CudaProcess) -> TracedProcess | None:
         if (slot := self._loaded.slots.take()) is None:
             self._crowded = True
             return None
         in_use = {process.id for process in (*self._traced.values(), *self._exited)}
         process_id = next(each for each in self._ids if each not in in_use)
+        since_ns = self._began_ns and max(self._began_ns, found.since_ns)
         try:
-            process = TracedProcess(self._loaded, slot, process_id, status, libraries)
+            process = TracedProcess(self._loaded, slot, process_id, found, since_ns, self._maps_reader)
         except OSError:
             self._loaded.slots.give_back(slot)
             return None
         self._slots.add(slot)
-        self._loaded.slots.join_budget(slot, lambda: process.active)
-        self._traced[status.incarnation] = process
+        self._traced[found.status.incarnation] = process
         self._any_traced = True
         return process
 
     def _release(self, processes: Iterable[TracedProcess]) -> None:
         probes = []
         for process in processes:
-            process.stop_counting(time.monotonic_ns())
+            process.stop_counting()
             self._loaded.slots.leave_budget(process.slot)
-            _log.debug("process %d: detaching all probes", process.status.own_pid)
+            _log.debug("process %d: detaching all probes", process.found.status.own_pid)
             probes += [(calls, process, probe) for calls, probe in process.probes_with_call_counts()]
         for part in self._maps:
             part.expire()  # an older reading would lack the last calls
@@ -206,11 +188,10 @@ class Tracer:
         if slots := {process.slot for process in self._exited}:
             self._totals.forget(slots)
             self._details.forget(slots)
-        self._threads.forget_ended({process.slot: process.status.pid for process in self._traced.values()})
+        self._threads.forget_ended({process.slot: process.found.status.pid for process in self._traced.values()})
         for process in self._exited:
             self._slots.remove(process.slot)
             self._loaded.slots.give_back(process.slot)
-            self._planned.pop(process, None)
             self._lasting |= blind_spots.lasting_after_exit(process)
             self._namer.forget(process.id)
             self._emit(ProcessExit(process.id, now_ns))

@@ -14,7 +14,7 @@ from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE, LEAST_DURATION_S, LEAST_TRACED_S
-from kubectl_gpudebug.analysis.model.queries import is_long_enough, launch_rate, utilizations_pct
+from kubectl_gpudebug.analysis.model.queries import gpu_label, is_long_enough, launch_rate, utilizations_pct
 from kubectl_gpudebug.analysis.model.rule import Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.rules.faults import collective_wait
@@ -128,16 +128,18 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
     end = summary.end.reason if summary.end else None
     if end == "not-traced":
         return "The pod could not be traced, and its history shows no GPU problem"
-    if end in ("agent-failed", "connection-lost", "memory-headroom"):
+    if end in ("agent-failed", "connection-lost", "memory-headroom", "cpu-quota"):
         return "The trace was cut short, so what happened next is unknown"
     if reason := shortfall(summary):
         return reason
+    if unread := next((gpu for gpu in summary.gpus if not gpu.mostly_read), None):
+        return f"NVML's readings of {gpu_label(unread)} cover only {units.percent(unread.coverage_pct)} of the time"
     if under_loaded.RULE.id in found:
-        return None
+        return _entry_only_doubt(summary)
     if not summary.calls:
         return "No CUDA call was seen. Trace for longer, or again when the job is working"
     if summary.time.gpu_busy_pct is None:
-        if any(gpu.utilization_pct is not None for gpu in summary.gpus):
+        if summary.gpus and all(gpu.utilization_pct is not None for gpu in summary.gpus):
             return "Why the GPU was idle is unknown; the blind spots say what is missing"
         return "How busy the GPU was is unknown; the blind spots say why"
     if summary.time.measured:
@@ -145,6 +147,12 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
     if summary.time.gpu_busy_pct < LEAST_BUSY_PCT and not found and not _serves(summary):
         idle = units.percent(100 - summary.time.gpu_busy_pct)
         return f"The GPU was idle {idle} of the time, and the calls do not show why"
+    return _entry_only_doubt(summary)
+
+
+def _entry_only_doubt(summary: Summary) -> str | None:
+    if any(process.calls and process.errors is None for process in summary.processes):
+        return "Without return probes, failed calls and time spent waiting cannot be seen"
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from kubectl_gpudebug.analysis.aggregate import reading_gaps
 from kubectl_gpudebug.analysis.aggregate.call_totals import ProcessTally
 from kubectl_gpudebug.analysis.aggregate.gpu_time import GpuTime
 from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, plausible_counters
@@ -17,7 +18,7 @@ from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
 from kubectl_gpudebug.analysis.breakdown.measured import kernel_classes, measure
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.model.evidence import Evidence
-from kubectl_gpudebug.analysis.model.queries import is_long_enough
+from kubectl_gpudebug.analysis.model.queries import gpu_label, is_long_enough
 from kubectl_gpudebug.analysis.model.readings import Mean, plausible
 from kubectl_gpudebug.analysis.model.summary import (
     ProcessSummary,
@@ -67,8 +68,8 @@ class Fold:
         self.end: TraceEnd | None = None
         self.duration_ns = 0
         self.blind_spots: dict[str, str] = {}
-        self.processes = Processes()
         self.gpus = Gpus()
+        self.processes = Processes(self.gpus.lists)
         self.calls = Calls(self.processes)
         self.timeline = Timeline()
         self._estimator = Estimator(self.processes)
@@ -79,7 +80,7 @@ class Fold:
         self._after_warm_up: Fold | None = None
         self._watched_ns = 0
         self._dropped_events = 0
-        self._overhead_pct = Mean()
+        self._overhead_pct, self._quota_overhead_pct = Mean(), Mean()
 
     def add(self, record: Record) -> None:
         if self._after_warm_up:
@@ -181,6 +182,8 @@ class Fold:
         tables = tabulate(total, self._watched_ns, self.start)
         start = self.start
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
+        gpus = self.gpus.summary(self.processes.nvml_pids())
+        blind_spots += reading_gaps.blind_spots((gpu_label(gpu), self.gpus.by_uuid[gpu.uuid].gaps) for gpu in gpus)
         if history:
             blind_spots += (note[:_MAX_TEXT] for note in history.notes[:MAX_BLIND_SPOTS])
         if self.gpus.by_uuid and not profiled and EARLIER_XIDS not in blind_spots:
@@ -189,7 +192,7 @@ class Fold:
             blind_spots.append(
                 f"{edge_pct:.0f}% of the time is a stall before the first step or after the last, and is not judged."
             )
-        if dropped := self.processes.dropped:
+        if dropped := self.processes.dropped_callers:
             blind_spots.append(
                 f"To bound memory, {dropped:,} of the processes are not listed; the totals include them."
             )
@@ -202,10 +205,7 @@ class Fold:
             copies=tables.copies,
             errors=tables.errors,
             time=time,
-            gpus=tuple(
-                replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit()))
-                for gpu in self.gpus.summary(self.processes.nvml_pids())
-            ),
+            gpus=tuple(replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit())) for gpu in gpus),
             processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
             host=self._host.summary(),
             history=history,
@@ -214,7 +214,8 @@ class Fold:
             blind_spots=tuple(blind_spots),
             tracer=TracerSummary(
                 overhead_pct=self._overhead_pct.value,
-                coverage_pct=0.0 if start and start.attach_method == "none" else total.coverage_pct,
+                quota_overhead_pct=self._quota_overhead_pct.value,
+                coverage_pct=0.0 if start and start.attach_method == "none" else total.coverage.counted.coverage_pct,
                 dropped_events=self._dropped_events,
                 attach_method=start.attach_method if start else None,
                 return_probes=start.return_probes if start else None,
@@ -229,6 +230,7 @@ class Fold:
     def window(self, intervals: Iterable[Interval]) -> Window:
         """The tables of these intervals alone, under the names that are known now."""
         tallies: dict[int, ProcessTally] = {}
+        users = set()
         span_ns = watched_ns = 0
         for interval in intervals:
             span_ns += interval.length_ns
@@ -236,11 +238,15 @@ class Fold:
             for totals in interval.processes:
                 if totals.process not in tallies:
                     tallies[totals.process] = ProcessTally(totals.process, self.processes.names)
-                tallies[totals.process].add(totals, self.start.apis if self.start else ())
-        total = combine(tallies.values())
+                tally = tallies[totals.process]
+                tally.add(self.processes.own_part(totals, interval), self.start.apis if self.start else ())
+                tally.has_range = False  # the agent's range is for the whole trace
+                if self.processes.uses_cuda(totals):
+                    users.add(totals.process)
+        total = combine((tally, process in users) for process, tally in tallies.items())
         return Window(
             duration_s=span_ns / 1e9,
-            coverage_pct=total.coverage_pct,
+            coverage_pct=total.coverage.counted.coverage_pct,
             tables=tabulate(total, watched_ns, self.start),
             by_process={process: self._tables(tally) for process, tally in tallies.items()},
         )
@@ -256,10 +262,16 @@ class Fold:
         self._watched_ns += interval.watched_ns
         self._dropped_events += max(0, interval.dropped_events)
         self._overhead_pct.add(plausible(interval.overhead_pct), interval.length_ns)
-        self.timeline.add_interval(interval, self.start.apis)
+        if interval.overhead_pct is not None:
+            self._quota_overhead_pct.add(plausible(interval.quota_overhead_pct), interval.length_ns)
+        read: frozenset[str] = frozenset()
+        if self.target.profile is None:
+            start_ns = self.duration_ns - interval.length_ns
+            read = self.gpus.advance(start_ns, self.duration_ns, self.processes.nvml_pids())
         before, self._readings = self._readings, self.gpus.readings()
+        self.processes.add_interval(interval, self.start.apis, (before, self._readings), read)
+        self.timeline.add_interval(self.processes.of_users(interval), self.start.apis)
         for totals in interval.processes:
-            self.processes.add_totals(totals, self.start.apis, before, self._readings)
             for error in totals.errors:
                 self.calls.learn(error, self.start)
         self._estimator.add_interval(interval, self.start.apis)
@@ -274,7 +286,7 @@ class Fold:
                 self.processes.loads(load.process).add(load, sample.end_ns - sample.start_ns)
 
     def _tables(self, tally: ProcessTally) -> Tables:
-        return tabulate(combine([tally]), tally.present_ns, self.start)
+        return tabulate(combine([(tally, True)]), tally.time.present_ns, self.start)
 
     def _process(self, process: int, traced: TracedProcess, pace: ProcessPace | None) -> ProcessSummary:
         details = traced.details
@@ -290,7 +302,7 @@ class Fold:
             libraries=details.libraries if details else (),
             gpu_uuids=traced.profile.gpu_uuids if traced.profile else gpu_uuids,
             gpu_memory_used_bytes=gpu_memory_used_bytes,
-            coverage_pct=traced.tally.coverage_pct,
+            coverage_pct=traced.tally.time.coverage_pct,
             calls=tables.calls,
             kernels=tables.kernels,
             copies=tables.copies,

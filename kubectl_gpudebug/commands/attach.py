@@ -56,7 +56,7 @@ def attach(
     ):
         if not is_full_screen(output):
             say_tracing(trace.subject, duration_s)
-        summary = load_view(output)(recorded(security.added_to(trace.source)))
+        summary = load_view(output, trace.is_overdue)(recorded(security.added_to(trace.source)))
     security.save(summary)
     report_end(summary.end, trace.remains, from_node=route.from_node, advise=trace.advise)
     if fail_on and meets(fail_on, summary.verdict, (finding.severity for finding in summary.findings)):

@@ -77,6 +77,8 @@ def compare(
         print_comparison(comparison)
     sides = ((a, first), (b, second))
     for name, result in sides:
+        if failure := result.cut_short:
+            say(f"{name} was cut short: {failure.cause}\n{failure.next_step}".replace("\n", "\n  "))
         if result.remains:
             say(f"{name}: {result.remains}")
     for name, result in sides:

@@ -6,6 +6,7 @@ from kubectl_gpudebug.commands.options import Threshold
 from kubectl_gpudebug.commands.progress import say
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.trace import EndReason, TraceEnd
+from kubectl_gpudebug.session.suspension import SUSPENDED
 
 THRESHOLD_MET = 3
 
@@ -23,13 +24,34 @@ _FAILURES: dict[EndReason, tuple[str, str]] = {
         "the agent left, to keep the pod from running out of memory",
         "Attach again when the pod uses less memory, or raise its limit.",
     ),
+    "cpu-quota": (
+        "the agent left, because it took too much of the pod's CPU limit",
+        "Allow it more with --max-overhead, or trace with --via node, which uses none of that limit.",
+    ),
 }
+_SUSPENDED = (
+    "the trace ended early",
+    "The agent has removed its probes. Attach again; to leave a trace running, use tmux or nohup with --record.",
+)
 _NODE_SHORT = ("the agent left, because memory ran short", "Attach again when the node has more room.")
 _FAILING_SEVERITIES = {
     Threshold.critical: {"critical"},
     Threshold.warning: {"critical", "warning"},
     Threshold.inconclusive: {"critical", "warning"},
 }
+
+
+def failure_of(end: TraceEnd | None, *, from_node: bool) -> GpuDebugError | None:
+    """Why the trace was cut short, if it was."""
+    if end is None or end.reason not in _FAILURES:
+        return None
+    cause, next_step = _FAILURES[end.reason]
+    if from_node and end.reason == "memory-headroom":
+        cause, next_step = _NODE_SHORT
+    elif end.reason == "connection-lost" and end.detail.startswith(SUSPENDED):
+        cause, next_step = _SUSPENDED
+    cause += f": {end.detail}" if end.detail else ""
+    return GpuDebugError(cause, f"The summary covers the trace until then. {next_step}", reason=end.reason)
 
 
 def report_end(
@@ -41,10 +63,8 @@ def report_end(
 ) -> None:
     """Raises if the trace was cut short. Call it after the summary is printed."""
     detail = f": {end.detail}" if end and end.detail else ""
-    if end and end.reason in _FAILURES:
-        cause, next_step = _NODE_SHORT if from_node and end.reason == "memory-headroom" else _FAILURES[end.reason]
-        next_step = f"The summary covers the trace until then. {next_step}\n{remains}"
-        raise advise(GpuDebugError(cause + detail, next_step, reason=end.reason))
+    if failure := failure_of(end, from_node=from_node):
+        raise advise(GpuDebugError(failure.cause, f"{failure.next_step}\n{remains}", reason=failure.reason))
     if end and end.reason == "target-exited":
         say(f"The trace ended because the target exited{detail}")
         if "OOMKilled" in detail and not from_node:

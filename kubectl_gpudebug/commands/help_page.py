@@ -12,7 +12,9 @@ from kubectl_gpudebug.commands.verbose import verbose_option
 _SECTIONS = {
     "Files": "--record --overwrite --baseline --save-baseline --tetragon --hubble",
     "Where the agent runs": "--image --via --agent-namespace --agent-pull-secret --pid",
-    "Probes and safety": "--stacks --layer --max-overhead --force --trust-nvml --allow-single-step --attach-method",
+    "Probes and safety": (
+        "--stacks --no-return-probes --layer --max-overhead --force --trust-nvml --allow-single-step --attach-method"
+    ),
     "Cluster": "--namespace --context --kubeconfig --as --as-group",
 }
 _SECTION_OF = {flag: title for title, flags in _SECTIONS.items() for flag in flags.split()}

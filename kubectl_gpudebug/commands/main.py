@@ -1,9 +1,9 @@
 """The entry point. Each verb imports its parts only when it runs, so that --help stays quick."""
 
 import contextlib
-import io
 import re
 import sys
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -21,6 +21,7 @@ from kubectl_gpudebug.commands.help_page import use_help_pages
 from kubectl_gpudebug.commands.image.verb import image
 from kubectl_gpudebug.commands.monitor.verb import monitor
 from kubectl_gpudebug.commands.replay import replay
+from kubectl_gpudebug.commands.stdout import finish_stdout, guard_stdout
 from kubectl_gpudebug.commands.top.verb import top
 from kubectl_gpudebug.errors import GpuDebugError
 
@@ -69,10 +70,22 @@ def main() -> None:
     if sys.argv[1:2] == [HIDDEN_VERB]:
         _print_completions(sys.argv[2:])
         return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no µ
+    guard_stdout()
     try:
-        app(_as_kubectl_reads(sys.argv[1:]), prog_name="kubectl gpu-debug")
+        with _reporting_errors():
+            app(_as_kubectl_reads(sys.argv[1:]), prog_name="kubectl gpu-debug")
+    finally:
+        with _reporting_errors():
+            try:
+                finish_stdout()
+            except BrokenPipeError:
+                sys.exit(1)
+
+
+@contextlib.contextmanager
+def _reporting_errors() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         _report(error, with_traceback="--debug" in sys.argv)
         sys.exit(1)

@@ -94,6 +94,7 @@ class Route:
 @dataclass(frozen=True)
 class Probes:
     stacks: options.Stacks = True
+    no_return_probes: options.NoReturnProbes = False
     layer: options.LayerChoice = options.Layer.driver
     max_overhead_pct: options.MaxOverhead = 5.0
     force: options.Force = False
@@ -112,6 +113,7 @@ class Probes:
             attach_method=self.attach_method.value,
             layer=self.layer.value,
             max_overhead_pct=self.max_overhead_pct,
+            return_probes=not self.no_return_probes,
             stacks=self.stacks,
         )
 

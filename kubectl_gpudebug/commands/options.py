@@ -103,6 +103,10 @@ TrustNvml = Annotated[bool, typer.Option("--trust-nvml", help="Load NVML even fr
 AllowSingleStep = Annotated[
     bool, typer.Option("--allow-single-step", help="On arm64, allow probes that single-step. They can crash the job.")
 ]
+NoReturnProbes = Annotated[
+    bool,
+    typer.Option("--no-return-probes", help="For code that cancels or unwinds a CUDA call. No durations or errors."),
+]
 Method = Annotated[AttachMethod, typer.Option("--attach-method", help="Attach by uprobe_multi links or perf events.")]
 
 LayerChoice = Annotated[Layer, typer.Option("--layer", help="Count calls in libcuda, which sees all, or in libcudart.")]

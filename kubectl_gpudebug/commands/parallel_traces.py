@@ -1,6 +1,7 @@
 """Several traces at once, over one window of time."""
 
 import contextlib
+import dataclasses
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +13,12 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.cluster.client.containers import choose_container
+from kubectl_gpudebug.commands.exit_status import failure_of
 from kubectl_gpudebug.commands.files.saved_trace import open_saved
 from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
 from kubectl_gpudebug.commands.signals import stopping_on_signals
+from kubectl_gpudebug.commands.stdout import rescue_results
 from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -36,6 +39,7 @@ class Result:
     refusal: GpuDebugError | None = None  # why the pod was not traced; the summary then has only its history
     remains: str = ""  # what the trace left in the pod, in words
     changed_pod: bool = False
+    cut_short: GpuDebugError | None = None  # why its trace ended early
 
 
 def summarize_together(subjects: Sequence[Path | PodChoice], request: TraceRequest) -> list[Result]:
@@ -56,7 +60,15 @@ def trace_together(pods: Sequence[FoundPod], request: TraceRequest, wraps: Seque
         PodThread(PodRecords(pod, endless, progress), wraps[at] if wraps else lambda source: source)
         for at, pod in enumerate(pods)
     ]
-    return run_threads(threads, request.duration_s)
+    results = run_threads(threads, request.duration_s)
+    advised: set[str] = set()
+    for at, (pod, result) in enumerate(zip(pods, results, strict=True)):
+        if failure := failure_of(result.summary.end, from_node=pod.route.from_node):
+            # The advice takes dry runs, and is the same for each pod.
+            cut_short = failure if failure.reason in advised else pod.advise(failure)
+            results[at] = dataclasses.replace(result, cut_short=cut_short)
+            advised.add(failure.reason)
+    return results
 
 
 def run_threads(
@@ -77,6 +89,7 @@ def run_threads(
         return all(thread.settled for thread in threads) or time.monotonic() - first_at > late_start_s
 
     gate = threading.Semaphore(STARTS_AT_ONCE)
+    rescue_results(stop)
     with stopping_on_signals(stop):
         with StderrProgress().waiting(f"Starting the tracer in {units.counted(len(threads), 'pod')}"):
             for thread in threads:

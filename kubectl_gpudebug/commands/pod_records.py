@@ -67,7 +67,8 @@ class PodRecords:
         with contextlib.ExitStack() as cleanup:
             try:
                 self._container = choose_container(found.pod, found.container)
-                self._history = read_history(found.api, found.pod, self._container.name)
+                with self._progress.if_slow("Reading the pod's events and log"):
+                    self._history = read_history(found.api, found.pod, self._container.name)
                 self._trace = found.plan(self._request, self._progress)
                 session = cleanup.enter_context(self._trace.open(meanwhile))
             except GpuDebugError as error:

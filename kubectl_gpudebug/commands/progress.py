@@ -2,17 +2,20 @@
 
 import contextlib
 import itertools
+import math
 import shutil
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kubectl_gpudebug.text.safe import printable
 
 _SPIN_S = 0.1
 _LOG_EVERY_S = 10.0
+_SLOW_S = 3.0
+_BACKLOG_EVERY_S = 5.0
 _WARNINGS_AT_MOST = 8
 _MOST_HELD_LINES = 5000
 _CLEAR_LINE = "\r\x1b[K"
@@ -52,6 +55,10 @@ class _LogLines:
         self._held: deque[str] | None = None
         self._dropped = 0
 
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
     def add(self, text: str) -> None:
         line = f"{printable(text)}\n"
         with self._lock:
@@ -80,27 +87,33 @@ class _LogLines:
 LOG = _LogLines()
 
 
-class StderrProgress:
+class _Progress:
+    _backlog_at = -math.inf
+
+    def backlog(self, text: str) -> None:
+        """Says some of the reports. They are lines on a terminal too, where the results come between them."""
+        if not LOG.is_held and time.monotonic() - self._backlog_at >= _BACKLOG_EVERY_S:
+            self._backlog_at = time.monotonic()
+            say(text)
+
+
+class StderrProgress(_Progress):
     def note(self, text: str) -> None:
         say(text)
 
     def warn(self, text: str) -> None:
         say(f"warning: {text}")
 
-    @contextlib.contextmanager
-    def waiting(self, text: str) -> Iterator[None]:
+    def waiting(self, text: str) -> contextlib.AbstractContextManager[None]:
         """A spinner on a terminal. Elsewhere a line, repeated now and then with the time so far."""
-        done = threading.Event()
-        ticker = threading.Thread(target=_spin if sys.stderr.isatty() else _log, args=(text, done), daemon=True)
-        ticker.start()
-        try:
-            yield
-        finally:
-            done.set()
-            ticker.join()
+        return _ticking(_spin if sys.stderr.isatty() else _log, text)
+
+    def if_slow(self, text: str) -> contextlib.AbstractContextManager[None]:
+        """For what is usually too quick to mention."""
+        return _ticking(_log_if_slow, text)
 
 
-class SharedProgress:
+class SharedProgress(_Progress):
     """For several traces that start at once, whose spinners would overwrite each other."""
 
     def __init__(self, *, with_notes: bool) -> None:
@@ -119,6 +132,8 @@ class SharedProgress:
     def waiting(self, text: str) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
 
+    if_slow = waiting
+
 
 class SilentProgress(SharedProgress):
     """For a check whose outcome alone matters."""
@@ -128,6 +143,23 @@ class SilentProgress(SharedProgress):
 
     def warn(self, text: str) -> None:
         pass
+
+
+@contextlib.contextmanager
+def _ticking(show: Callable[[str, threading.Event], None], text: str) -> Iterator[None]:
+    done = threading.Event()
+    ticker = threading.Thread(target=show, args=(text, done), daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()
+
+
+def _log_if_slow(text: str, done: threading.Event) -> None:
+    if not done.wait(_SLOW_S):
+        _log(text, done)
 
 
 def _spin(text: str, done: threading.Event) -> None:

@@ -21,13 +21,17 @@ from kubectl_gpudebug.commands.image.advice import with_image_advice
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.progress import SilentProgress, StderrProgress, say
 from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
+from kubectl_gpudebug.commands.stdout import rescue_results
 from kubectl_gpudebug.commands.via_node_hint import with_offer
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.pod_annotation import why_no_return_probes
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.trace import Target
 from kubectl_gpudebug.session.client import Session
 from kubectl_gpudebug.session.local import start_local_agent
+
+LOOKING_UP = "Waiting for the API server"
 
 Trace = PodTrace | NodeTrace
 Advise = Callable[[GpuDebugError], GpuDebugError]
@@ -51,6 +55,13 @@ class FoundPod:
     route: Route = field(default_factory=Route)
 
     def plan(self, request: TraceRequest, progress: Progress) -> Trace:
+        if (
+            request.return_probes
+            and not request.nvml_only
+            and (why := why_no_return_probes(self.pod.metadata.annotations))
+        ):
+            # Without its name, so that it is said once for a whole job.
+            progress.warn(f"a pod gets no return probes, so no durations or errors, because {why}")
         if namespace := self._agent_namespace:
             return self._from_node(namespace, request, progress)
         return PodTrace(self.api, self.pod, self.container, self._image(), request, progress)
@@ -89,6 +100,7 @@ class OpenTrace:
     subject: str  # what is traced, in words
     remains: str  # what the trace leaves behind, in words
     advise: Advise = lambda refusal: refusal
+    is_overdue: Callable[[], bool] = lambda: False
 
 
 def choose_subject(
@@ -113,7 +125,8 @@ def reference_in(target: str) -> Reference:
 def find_pod(choice: PodChoice) -> FoundPod:
     reference = reference_in(choice.target)
     api = Api(load_context(choice.cluster))
-    pods = find_pods(api, reference)
+    with StderrProgress().if_slow(LOOKING_UP):
+        pods = find_pods(api, reference)
     if reference.kind is not POD:
         say(f'Chose pod "{pods[0].name}" of {reference}' + (f", which has {len(pods)}" if pods[1:] else ""))
     return FoundPod(api, pods[0], choice.container, choice.image, choice.route)
@@ -145,13 +158,15 @@ def open_trace(
     with contextlib.ExitStack() as cleanup:
         if isinstance(subject, int):
             target = Target(node=os.uname().nodename, pid=subject)
-            session = Session(start_local_agent(), target, replace(request, pid=subject))
-            opened = OpenTrace(cleanup.enter_context(session), f"process {subject}", "")
+            request = replace(request, pid=subject)
+            session = Session(start_local_agent(), target, request, report_backlog=StderrProgress().backlog)
+            opened = OpenTrace(cleanup.enter_context(session), f"process {subject}", "", is_overdue=session.is_overdue)
         else:
             found = find_pod(subject)
             trace = found.plan(request, StderrProgress())
             with saying_what_remains(trace, found.advise):
                 session = cleanup.enter_context(trace.open(meanwhile))
-            opened = OpenTrace(session, in_words(trace), trace.remains(), found.advise)
+            opened = OpenTrace(session, in_words(trace), trace.remains(), found.advise, session.is_overdue)
         cleanup.enter_context(stopping_on_signals(session.stop))
+        rescue_results(session.stop)
         yield opened

@@ -9,7 +9,7 @@ from kubectl_gpudebug.cluster.client.objects import Pod
 from kubectl_gpudebug.errors import GpuDebugError
 
 _OF_THE_NAMESPACE = {"admission", "rights"}
-_OF_THE_POD = {"pod-kind", "memory-headroom", "memory-unknown", "memory-cap", "cpu-cap"}
+_OF_THE_POD = {"pod-kind", "memory-headroom", "memory-unknown", "memory-cap", "cpu-cap", "pids-limit", "cpu-quota"}
 _REPLACED_FLAGS = ("--via", "--agent-namespace")
 
 

@@ -10,6 +10,7 @@ import threading
 from kubectl_gpudebug import __version__
 from kubectl_gpudebug.agent.node.agent import NodeAgent, NodeOptions
 from kubectl_gpudebug.agent.node.containers import ContainerScanner
+from kubectl_gpudebug.agent.node.pod_wishes import PodWishes
 from kubectl_gpudebug.agent.own_process import raise_file_limit, set_on_signals
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.monitor.exporter.node import Exporter
@@ -45,9 +46,10 @@ def _run(arguments: argparse.Namespace, stopped: threading.Event) -> None:
         frozenset(arguments.skip_namespace),
         arguments.nvml_directory,
         arguments.allow_single_step,
+        not arguments.no_return_probes,
     )
     exporter = Exporter(options.node)
-    agent = NodeAgent(options, ContainerScanner().scan, exporter.open)
+    agent = NodeAgent(options, ContainerScanner().scan, exporter.open, PodWishes() if options.return_probes else None)
     server = serve(exporter, arguments.port, agent.healthy)
     _log.info("monitor %s serves port %d", __version__, server.port)
     try:
@@ -72,6 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--skip-namespace", action="append", default=[], metavar="NAME", help="leave it alone; may be repeated")
     add("--nvml-directory", metavar="PATH", help="where on the node libnvidia-ml.so.1 is, if not in a usual place")
     add("--allow-single-step", action="store_true", help="probe on arm64, which has crashed processes on some kernels")
+    add("--no-return-probes", action="store_true", help="count calls at their entry alone: no durations or errors")
     return parser
 
 

@@ -1,6 +1,6 @@
 """Every metric that the monitor exports. Names and labels are a contract: add, never rename.
 
-A figure that is unknown is absent. Counters hold what was observed, and `estimated_` metrics scale that by coverage.
+A figure that is unknown is absent. Counters hold what was observed, and `estimated_` metrics add what was not.
 """
 
 from dataclasses import dataclass
@@ -46,8 +46,8 @@ def _declare(type: Type, name: str, labels: tuple[str, ...], help: str) -> Metri
 # What is traced
 CONTAINER_INFO = _gauge("container_info", (*CONTAINER, "node", "pod_uid"), "1 for each container that is traced.")
 AGE = _gauge("data_age_seconds", CONTAINER, "Time since the container's figures were last brought up to date.")
-PROCESSES = _gauge("cuda_processes", CONTAINER, "Live processes that map a CUDA library.")
-PROCESS_INFO = _gauge("process_info", (*CONTAINER, "pid", "program"), "1 for a process that maps a CUDA library.")
+PROCESSES = _gauge("cuda_processes", CONTAINER, "Live processes that can use CUDA.")
+PROCESS_INFO = _gauge("process_info", (*CONTAINER, "pid", "program"), "1 for a process that can use CUDA.")
 PROCESS_GPU_MEMORY = _gauge("process_gpu_memory_bytes", (*GPU, "pid"), "GPU memory that a process holds.")
 
 # Calls. `operation` is a records.trace.Operation, `direction` a records.totals.Direction, and `kind` an
@@ -55,14 +55,14 @@ PROCESS_GPU_MEMORY = _gauge("process_gpu_memory_bytes", (*GPU, "pid"), "GPU memo
 CALLS = _counter("cuda_calls_total", (*CONTAINER, "operation", "api"), "CUDA calls observed, failed ones included.")
 ERRORS = _counter("cuda_errors_total", (*CONTAINER, "api", "error", "kind"), "Failed CUDA calls observed.")
 CALL_DURATION = _declare(
-    "histogram", "cuda_call_duration_seconds", (*CONTAINER, "operation"), "Host time of observed calls, not GPU time."
+    "histogram", "cuda_call_duration_seconds", (*CONTAINER, "operation"), "Host time of timed calls, not GPU time."
 )
 COPIES = _counter("copies_total", (*CONTAINER, "direction"), "Memory copies observed.")
 COPY_BYTES = _counter("copy_bytes_total", (*CONTAINER, "direction"), "Bytes of the observed copies that succeeded.")
-ESTIMATED_CALLS = _counter("estimated_cuda_calls_total", (*CONTAINER, "operation"), "CUDA calls, scaled by coverage.")
-ESTIMATED_ERRORS = _counter("estimated_cuda_errors_total", CONTAINER, "Errors not benign, scaled by coverage.")
+ESTIMATED_CALLS = _counter("estimated_cuda_calls_total", (*CONTAINER, "operation"), "CUDA calls, unseen ones included.")
+ESTIMATED_ERRORS = _counter("estimated_cuda_errors_total", CONTAINER, "Errors not benign, unseen ones included.")
 ESTIMATED_COPY_BYTES = _counter(
-    "estimated_copy_bytes_total", (*CONTAINER, "direction"), "Bytes copied, scaled by coverage."
+    "estimated_copy_bytes_total", (*CONTAINER, "direction"), "Bytes copied, unseen ones included."
 )
 
 # Recent rates, for a reader that has a single scrape

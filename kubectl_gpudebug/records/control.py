@@ -13,6 +13,7 @@ class Hello(Record, frozen=True):
     protocol: int
     version: str
     sends_log: bool = False  # the agent honours `TraceRequest.verbose`
+    can_omit_return_probes: bool = False  # and `TraceRequest.return_probes`
 
 
 class TraceRequest(Record, frozen=True):
@@ -30,6 +31,7 @@ class TraceRequest(Record, frozen=True):
     attach_method: Literal["auto", "multi", "perf"] = "auto"
     layer: Literal["driver", "runtime"] = "driver"
     max_overhead_pct: float = 5.0
+    return_probes: bool = True
     stacks: bool = True
     host_network: bool = False  # from the pod's spec
     nvml_only: bool = False  # no probes, no stacks and no host signals

@@ -20,6 +20,7 @@ class EventFlag(IntFlag):
     CAPTURED = 1
     UNTIMED = 2  # no return probe: duration and code are unknown
     AFTER_PAUSE = 4  # the process's events just before this one are missing: it was not traced, or they were lost
+    RETURN_SKIPPED = 32  # with UNTIMED: a launch counted at entry to save time, while the calls that wait are timed
 
 
 class Event(NamedTuple):

@@ -31,7 +31,7 @@ class CallTotals(Part, frozen=True):
     api: int
     count: int  # failed and captured calls included
     total_ns: int = 0  # host time of the calls in `histogram`
-    histogram: tuple[tuple[int, int], ...] = ()  # (bucket, calls); empty without return probes
+    histogram: tuple[tuple[int, int], ...] = ()  # (bucket, calls), of the calls that had a return probe
     size_bytes: int = 0  # copied, set, allocated or reduced by the calls that succeeded and ran
     captured: int = 0  # recorded into a graph rather than run
 
@@ -72,10 +72,18 @@ class ThreadTotals(Part, frozen=True):
     waiting_ns: int = 0
 
 
+class UnseenCalls(Part, frozen=True):
+    """How the estimate of the calls made in untraced time changed. What a later window shows can lower it."""
+
+    likely: int = 0
+    least: int = 0
+    most: int = 0
+
+
 class ProcessTotals(Part, frozen=True):
     process: int
     traced_ns: int  # how much of the interval the probes were counting
-    present_ns: int  # how much of the interval the process was known to be there
+    present_ns: int  # how long the process may have been calling; more than the interval if it was found late
     calls: tuple[CallTotals, ...] = ()
     errors: tuple[ErrorTotals, ...] = ()
     kernels: tuple[KernelTotals, ...] = ()
@@ -83,6 +91,7 @@ class ProcessTotals(Part, frozen=True):
     threads: tuple[ThreadTotals, ...] = ()
     gap_count: int = 0  # gaps of 1 ms or more in which no thread was in a traced call
     gap_ns: int = 0
+    unseen: UnseenCalls | None = None  # None from an agent that makes no estimate
 
 
 class Interval(Record, frozen=True):
@@ -92,7 +101,8 @@ class Interval(Record, frozen=True):
     end_ns: int
     processes: tuple[ProcessTotals, ...] = ()
     dropped_events: int = 0
-    overhead_pct: float | None = None  # estimated share of the busiest thread's time that the probes took
+    overhead_pct: float | None = None  # the probes' estimated share of the busiest thread's time, plus the next
+    quota_overhead_pct: float = 0.0  # the agent's share of a CPU quota that the pod was using up
     agent_cpu_ns: int = 0
     agent_memory_bytes: int = 0
 
@@ -102,5 +112,6 @@ class Interval(Record, frozen=True):
 
     @property
     def watched_ns(self) -> int:
-        """The time that rates are over. It leaves out the part of an interval before its processes were found."""
-        return max((max(0, totals.present_ns, totals.traced_ns) for totals in self.processes), default=self.length_ns)
+        """The time that rates are over: the part of this interval, and of no earlier one, that a process was there."""
+        spans_ns = (max(0, min(totals.present_ns, self.length_ns), totals.traced_ns) for totals in self.processes)
+        return max(spans_ns, default=self.length_ns)

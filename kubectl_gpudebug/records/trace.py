@@ -11,6 +11,7 @@ EndReason = Literal[
     "duration",
     "target-exited",
     "memory-headroom",
+    "cpu-quota",
     "connection-lost",
     "agent-failed",
     "not-traced",  # there is only the pod's history
@@ -47,7 +48,7 @@ class TraceStart(Record, frozen=True):
 
 
 class Process(Fact, frozen=True):
-    """A process that maps a CUDA library. Sent again when its details change."""
+    """A process that can use CUDA. Sent again when its details change."""
 
     id: int  # `process` in other records; unlike a PID it is not reused
     pid: int  # as the target's container sees it

@@ -5,6 +5,7 @@ from typing import Protocol
 HEARTBEAT_INTERVAL_S = 2.0
 SILENCE_LIMIT_S = 30.0
 """How long each side goes on without a word from the other."""
+LEFT_IN_ORDER = "the agent exited with code 0"
 
 
 class Channel(Protocol):

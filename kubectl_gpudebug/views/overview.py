@@ -34,8 +34,9 @@ def subject_lines(summary: Summary, width: int) -> Iterator[Text]:
 
 def gpu_lines(summary: Summary, width: int) -> Iterator[Text]:
     for gpu in summary.gpus:
+        partly = f" (read for {units.percent(gpu.coverage_pct)} of the trace)" * (0 < (gpu.coverage_pct or 0) < 100)
         readings = [
-            f"utilisation {units.percent(gpu.utilization_pct)}",
+            f"utilisation {units.percent(gpu.utilization_pct)}{partly}",
             f"memory {units.memory(gpu.memory_used_bytes, gpu.memory_total_bytes)}",
             *(f"slowed by {reason}" for reason in wording.slowdowns(gpu.throttle_reasons)),
             *wording.xids(gpu),
@@ -51,20 +52,23 @@ def call_lines(summary: Summary, width: int) -> list[Text]:
 
 
 def error_lines(summary: Summary, width: int) -> list[Text]:
+    checked = wording.checked_share(summary)
     if summary.errors:
         errors = [f"{error.count:,} {error.name} from {error.api}" for error in summary.errors[:_TOP_ERRORS]]
         if rest := sum(error.count for error in summary.errors[_TOP_ERRORS:]):
             errors.append(f"{rest:,} more")
-        return entry("Errors", ", ".join(errors), width)
+        return entry("Errors", ", ".join(filter(None, (*errors, checked))), width)
     if summary.calls is None:
         return []
-    return entry("Errors", wording.NO_RETURN_PROBES if summary.errors is None else "none seen", width)
+    none = f"none {checked or 'seen'}"
+    return entry("Errors", wording.NO_RETURN_PROBES if summary.errors is None else none, width)
 
 
 def tracer_lines(summary: Summary, width: int) -> Iterator[Text]:
     yield from entry("Tracer", ", ".join(wording.tracer_state(summary.tracer)), width)
     if summary.calls and (summary.tracer.coverage_pct or 0) < 100:
-        yield from entry("", "Counts are as observed; rates are over the time that was traced.", width)
+        estimate = wording.estimated_calls(summary)
+        yield from entry("", f"Counts are as observed; rates are estimates{f': {estimate}' * bool(estimate)}.", width)
 
 
 def blind_spot_lines(summary: Summary, width: int) -> list[Text]:

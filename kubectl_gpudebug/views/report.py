@@ -5,6 +5,7 @@ from typing import TextIO
 
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.causes.no_progress import uses_gpu
 from kubectl_gpudebug.analysis.live.recent_window import LONGEST_NS
 from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
 from kubectl_gpudebug.analysis.model.summary import Summary
@@ -65,5 +66,5 @@ def _tables(summary: Summary, width: int) -> Iterator[list[Text]]:
     yield table(tables.copies_grid(tables.together(summary.copies)))
     yield table(tables.errors_grid(tables.together(summary.errors)))
     yield table(tables.gpus_grid(summary.gpus))
-    processes = summary.processes
+    processes = sorted(summary.processes, key=lambda process: not uses_gpu(process))
     yield table(tables.processes_grid(processes[:_TOP_PROCESSES], summary.gpus), len(processes) - _TOP_PROCESSES)

@@ -52,10 +52,10 @@ def calls_grid(rows: Owned[CallSummary]) -> Grid:
             Cell(units.count(call.count)),
             _if_any(call.estimated_count, "dim"),
             _if_any(call.captured),
-            _if_any(call.errors, "red"),
+            Cell(f"{units.count(call.errors)}{'+' * call.sampled}" if call.errors else "", "red"),
             Cell(units.duration(call.p50_ns)),
             Cell(units.duration(call.p99_ns)),
-            Cell(units.duration(call.total_ns)),
+            Cell("~" * call.sampled + units.duration(call.total_ns)),
         )
         for owner, call in rows
     ]
@@ -126,9 +126,17 @@ def errors_grid(rows: Owned[ErrorSummary]) -> Grid:
         Column("FROM", left=True, optional=1),
         Column("CODE", optional=2),
         Column("COUNT"),
+        Column("EST. COUNT", optional=3),
     )
     cells = [
-        (Cell(error.name, "red"), Cell(owner), Cell(error.api), Cell(str(error.code)), Cell(units.count(error.count)))
+        (
+            Cell(error.name, "red"),
+            Cell(owner),
+            Cell(error.api),
+            Cell(str(error.code)),
+            Cell(units.count(error.count)),
+            _if_any(error.estimated_count, "dim"),
+        )
         for owner, error in rows
     ]
     return Grid(columns, cells)

@@ -14,12 +14,15 @@ from kubectl_gpudebug.text.kernel_names import kernel_label
 EARLY_ENDS: dict[EndReason, str] = {
     "target-exited": "The target exited",
     "memory-headroom": "The tracer left because the pod came close to its memory limit",
+    "cpu-quota": "The tracer left because the pod uses up its CPU limit, and the tracer would slow it too much",
     "connection-lost": "The connection to the agent was lost",
     "agent-failed": "The agent failed",
     "recording-cut": "The recording was cut short",
 }
 NO_PROBES = "n/a: no probes were counting"
 NO_RETURN_PROBES = "n/a: return codes need return probes"
+LOW_COVERAGE_PCT = 80.0
+LEAST_SHOWN_QUOTA_PCT = 0.5
 
 # NVML also gives "reasons" for clocks that are low by choice.
 _NOT_SLOWDOWNS = ("idle", "application-clocks", "display-clock", "sync-boost")
@@ -96,11 +99,33 @@ def seconds(at_s: float, whole_s: float | None = None) -> str:
 def tracer_state(tracer: TracerSummary) -> list[str]:
     if tracer.attach_method == "profiler":
         return ["the PyTorch profiler"]
+    quota_pct = tracer.quota_overhead_pct or 0
+    quota = f" ({units.percent(quota_pct, 1)} CPU quota)" if quota_pct >= LEAST_SHOWN_QUOTA_PCT else ""
     return [
-        f"overhead {units.percent(tracer.overhead_pct, 1)}",
+        f"overhead {units.percent(tracer.overhead_pct, 1)}{quota}",
         f"coverage {units.percent(tracer.coverage_pct)}",
         f"{units.counted(tracer.dropped_events, 'event')} dropped",
     ]
+
+
+def estimated_calls(summary: Summary) -> str:
+    """Empty unless coverage is low and the agent gave a range."""
+    calls = summary.calls or ()
+    ranges = [call.estimated_count_range for call in calls]
+    if not any(ranges) or (summary.tracer.coverage_pct or 0) >= LOW_COVERAGE_PCT:
+        return ""
+    if any(call.estimated_count and not call.estimated_count_range for call in calls):
+        return ""
+    lows, highs = zip(*(call.estimated_count_range or (call.count, call.count) for call in calls), strict=True)
+    likely = sum(call.estimated_count or call.count for call in calls)
+    return f"about {likely:,} calls in all, between {sum(lows):,} and {sum(highs):,}"
+
+
+def checked_share(summary: Summary) -> str:
+    """Empty if every call's return code was seen."""
+    calls = summary.calls or ()
+    timed, count = sum(call.timed_count for call in calls), sum(call.count for call in calls)
+    return f"in the {units.percent(100 * timed / count)} of calls whose result was seen" if 0 < timed < count else ""
 
 
 def call_subject(call: Call) -> str:

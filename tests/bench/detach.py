@@ -10,15 +10,17 @@ from tests.probes.tracing import Trace
 
 
 def detach_s(method):
-    with Workload(load=[f"driver={nvidia.real_driver('595')}/libcuda.so.1"]) as first:
-        ranks = [first, *(first.fork() for _ in range(7))]
+    with Workload(load=["none"]) as first:
+        ranks = [first.fork() for _ in range(8)]
+        for rank in ranks:
+            rank.load("driver", nvidia.real_driver("595") / "libcuda.so.1")
         with Trace(first.pid, attach_method=method) as trace:
             for rank in ranks:
                 rank.start("cuLaunchKernel")
             trace.wait(lambda: sum(bool(process.calls) for process in trace.summary.processes) == 8, "every rank")
-            trace.wait_intervals(12 if method == "perf" else 2)  # for the budget to be shared out again
+            trace.wait_intervals(2)
             links = len(os.listdir(f"/proc/{trace.channel.pid}/fd"))
-        for rank in ranks[1:]:
+        for rank in ranks:
             rank.exit()
     return trace.summary.end.detach_ns / 1e9, links
 

@@ -1,9 +1,11 @@
 """Time added to one cuLaunchKernel of NVIDIA's real library (thread CPU time)"""
 
 import os
+import re
 import signal
 import subprocess
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from statistics import median
 
 from kubectl_gpudebug.agent.elf import ElfFile
@@ -37,8 +39,11 @@ def bpftrace(pid, library):
 
 
 @contextmanager
-def empty_probes(pid, library):
-    """The floor: entry and return on the site that the agent picks, through uprobe_multi, doing nothing."""
+def empty_probes(pid, library, after_the_call=False):
+    """The floor: entry and return on the site that the agent picks, through uprobe_multi, doing nothing.
+
+    `after_the_call` has an ordinary probe in the caller stand in for the return probe.
+    """
     Program("multi")  # points BCC at the stand-in headers
     bcc = import_bcc()
     module = bcc.BPF(text="int nothing(void *ctx) { return 0; }")
@@ -46,10 +51,18 @@ def empty_probes(pid, library):
     file = ElfFile(os.open(library, os.O_RDONLY))
     (site,) = (site for site in find_sites(file, "driver") if site.symbol == "cuLaunchKernel")
     file.close()
-    links = [syscalls.link_multi(program, str(library), pid, [(site.offset, 0)], at_return=at) for at in (False, True)]
+    end = (f"/proc/{pid}/exe", return_site(pid), False) if after_the_call else (library, site.offset, True)
+    places = (library, site.offset, False), end
+    links = [syscalls.link_multi(program, str(path), pid, [(offset, 0)], at_return=at) for path, offset, at in places]
     yield
     for link in links:
         os.close(link)
+
+
+def return_site(pid):
+    """Where cuLaunchKernel returns to in the launch loop, whose addresses are also its offsets."""
+    command = ["objdump", "--disassemble=run_round", "--no-show-raw-insn", f"/proc/{pid}/exe"]
+    return int(re.search(r"call +\*.*\n *(\w+):", subprocess.check_output(command, text=True))[1], 16)
 
 
 @contextmanager
@@ -73,11 +86,14 @@ def added_ns(version, tracers):
 
 
 def measures():
-    ours, floor, peer = added_ns("595", [agent, empty_probes, bpftrace])
+    tracers = [agent, empty_probes, bpftrace, partial(empty_probes, after_the_call=True)]
+    ours, floor, peer, in_caller = added_ns("595", tracers)
     yield Measure("595, against bpftrace timing the same call", ours / peer, "x", 0.2, f"{ours:.0f} ns, {peer:.0f} ns")
     yield Measure(
         "595, against empty probes on the best site", ours / floor, "x", 1.5, f"{ours:.0f} ns, {floor:.0f} ns"
     )
+    basis = f"{in_caller:.0f} ns, {floor:.0f} ns"
+    yield Measure("  not used: a probe at the return address, against them", in_caller / floor, "x", basis=basis)
     ours, floor = added_ns("575", [agent, empty_probes])
     yield Measure(
         "575, against empty probes on the best site", ours / floor, "x", 1.5, f"{ours:.0f} ns, {floor:.0f} ns"

@@ -14,6 +14,7 @@ def measures():
         for _ in range(8):
             forked_ns = time.monotonic_ns()
             worker = parent.fork()
+            worker.initialise()
             worker.start("cuLaunchKernel")
             trace.wait_traced(worker.pid)
             (process,) = (each.id for each in trace.all(Process) if each.pid == worker.pid)

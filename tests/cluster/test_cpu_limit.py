@@ -24,14 +24,14 @@ def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tra
         for pod in (fitting, starved):
             pod.wait_until_started()
             pod.wait_for_log("ready")
-            clients.append(stack.enter_context(started(pod, "-o", "json", "--duration", "4s")))
+            clients.append(stack.enter_context(started(pod, "-o", "json", "--duration", "4s", "--force")))
         (near, _), (slow, _) = map(finish, clients)
 
     host = slow["host"]
     assert host["cpu_limit_cores"] == 0.1
     assert 0.05 < host["cpu_used_cores"] < 0.13, "the agent's and the sidecar's use are not the container's"
     assert min(host["throttled_pct"], host["throttled_before_pct"]) > 20
-    assert (host["thread_count"], host["host_network"], host["shm_total_bytes"]) == (1, True, 64 << 20)
+    assert (host["thread_count"], host["host_network"], host["shm_total_bytes"]) == (2, True, 64 << 20)
     assert slow["processes"][0]["host"]["origin"]["executable"].startswith("/usr/")
     findings = {finding["id"]: finding for finding in slow["findings"]}
     assert "cpu-throttled" in findings, (host, slow["time"], slow["blind_spots"])
@@ -41,3 +41,18 @@ def test_a_cpu_limit_is_blamed_when_it_starves_the_gpu_and_not_when_only_the_tra
     assert (near["host"]["cpu_limit_cores"], near["host"]["host_network"]) == (0.5, False)
     assert near["host"]["throttled_pct"] is not None
     assert "cpu-throttled" not in [finding["id"] for finding in near["findings"]]
+    assert (
+        slow["tracer"]["quota_overhead_pct"]
+        == 0
+        < near["tracer"]["quota_overhead_pct"]
+        <= near["tracer"]["overhead_pct"]
+    )
+
+
+def test_a_pod_that_uses_up_a_small_limit_is_refused_with_the_command_for_its_node(namespace):
+    pod = namespace.start_pod("spinning", ("sh", "-c", "while :; do :; done"), limits={"cpu": "300m"}, shared_gpu=True)
+    result = namespace.plugin("attach", pod.name, "--duration", "1s", "-o", "json")
+
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "using up its CPU limit of 300m" in result.stderr
+    assert "--via node --agent-namespace" in result.stderr

@@ -74,6 +74,7 @@ class Evidence:
     emulated_sites: dict[str, bool] | Missing
     nvml_path: str | Missing
     device_minors: tuple[int, ...]
+    has_driver_thread: bool
 
     def phase(self, name):
         return need(self.phases[name])

@@ -12,6 +12,7 @@ from pathlib import Path
 import pynvml
 
 from kubectl_gpudebug.agent.address_space import AddressSpace
+from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.names.demangle import demangle
 from kubectl_gpudebug.agent.names.memory_search import NameLocator, strings_behind
@@ -20,6 +21,7 @@ from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.sampler import ROUND_S, Sampler
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
 from kubectl_gpudebug.agent.probes.libraries import find_sites
+from kubectl_gpudebug.agent.survey.driver_use import DriverUse
 from kubectl_gpudebug.analysis.catalog.linux_kernels import OLDEST_KERNEL, kernel_version, why_no_probes
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -134,6 +136,10 @@ def trusted_nvml(pid):
 def device_minors(pid):
     nodes = assigned_gpus.device_nodes(Path("/proc", str(pid)))
     return tuple(node.minor for node in nodes if re.fullmatch(r"nvidia\d+", node.name))
+
+
+def has_driver_thread(pid):
+    return DriverUse().has_driver_thread(read_status(pid))
 
 
 def driver_sites(pid):

@@ -108,6 +108,10 @@ class Commands:
     def fork(self) -> "Child":
         return Child(self, self._command("fork")["pid"])
 
+    def initialise(self) -> None:
+        """Calls cuInit, as a fork must before it uses CUDA."""
+        self._command("initialise")
+
     def exit(self) -> None:
         self._command("exit")
 

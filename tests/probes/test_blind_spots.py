@@ -44,6 +44,7 @@ def test_a_process_for_which_no_slot_is_left_is_a_blind_spot(node):
         trace.wait_intervals()
         assert not trace.blind_spot("Some processes were not traced")
         worker = parent.fork()
+        worker.initialise()
         trace.wait(lambda: trace.blind_spot("Some processes were not traced"), "the blind spot")
         worker.exit()
         trace.wait_intervals()
@@ -83,4 +84,3 @@ def test_reading_a_processes_files_stops_when_time_is_up_and_goes_on_later(node)
         assert [library.layer for library in libraries] == ["driver"]
         assert libraries.refresh()
         assert [library.layer for library in libraries] == ["driver", "runtime"]
-        libraries.close()

@@ -13,6 +13,8 @@ import pytest
 from kubectl_gpudebug.agent.cgroup import find_cgroup
 from tests.bed import cgroups
 from tests.bed.host import ROOT, run
+from tests.gpusim.workload import Workload
+from tests.probes import tracing
 
 MIB = 1 << 20
 # Each runs the lines that it is sent, and answers each with one line.
@@ -155,6 +157,34 @@ def test_the_cpu_cap_tightens_and_is_relaxed_for_the_next_agent(pod):
     assert pod.debugger_limits()[1] == "10000"
     tell(agent, "guard.release()")
     assert pod.debugger_limits()[1] == "50000"
+
+
+def test_a_pod_that_uses_up_its_quota_is_refused_unless_the_limit_allows_the_agents_share(pod):
+    quota = {"cpu.max": "20000 100000"} if pod.v2 else {"cpu.cfs_quota_us": "20000"}
+    agent, workload = pod.agent(), pod.workload(0)
+    for file, value in quota.items():
+        (pod.cpu / file).write_text(value)
+    workload.stdin.write("any(False for _ in iter(int, 1))\n")
+
+    assert tell(agent, ENGAGE.format(False)).startswith("cpu-quota the pod is using up its CPU limit of 200m")
+    assert tell(agent, ENGAGE.format("False, max_overhead_pct=40")) == "engaged"
+    tell(agent, "[__import__('time').sleep(0.25) or guard.cpu_shortage() for _ in range(4)], guard.settle()")
+    assert int(pod.debugger_limits()[1]) < 10_000  # half of the quota is the most that it ever takes
+    assert 0.1 < float(tell(agent, "guard.cost_to_the_pod(0.05)")) <= 0.25
+
+
+def test_detaching_starts_no_more_threads_than_the_pods_limit_leaves_room_for():
+    name = f"gpu-debug-test-{secrets.token_hex(4)}"
+    group = cgroups.choose(name)[0] if cgroups.is_v2() else find_cgroup("pids").directory / name
+    group.mkdir()
+    try:
+        (group / "pids.max").write_text("36")
+        agent = ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh", *tracing.AGENT]
+        with Workload() as workload, tracing.Trace(workload.pid, agent, attach_method="perf") as trace:
+            workload.call("cuLaunchKernel")
+        assert (trace.summary.end.reason, (group / "pids.events").read_text().split()[:2]) == ("stopped", ["max", "0"])
+    finally:
+        cgroups.remove(group)
 
 
 def test_a_reused_container_gets_its_memory_back(pod):

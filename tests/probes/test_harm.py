@@ -119,10 +119,11 @@ def test_a_starved_agent_loses_events_and_no_totals(node):
     assert 0 < trace.summary.tracer.dropped_events == 200_000 - len(trace.events("cuLaunchKernel"))
 
 
-def test_above_the_overhead_limit_the_probes_are_really_detached_between_windows(node):
+def test_above_the_overhead_limit_the_launches_probes_are_really_detached_between_windows(node):
     with LaunchLoop(node, seconds=600) as loop, Trace(loop.pid, max_overhead_pct=5.0, keep_events=False) as trace:
+        probed = len(patched_offsets(loop.pid, "libcuda"))
         loop.send("go")
-        trace.wait(lambda: not patched_offsets(loop.pid, "libcuda"), "a pause")
+        trace.wait(lambda: len(patched_offsets(loop.pid, "libcuda")) == probed - 6, "a pause")  # three, and _ptsz
         trace.wait_intervals()
         counted = trace.calls["cuLaunchKernel"]
         trace.wait(lambda: trace.calls["cuLaunchKernel"] > counted, "the next window")

@@ -83,7 +83,7 @@ def test_the_agent_tells_what_a_process_spends_and_whom_it_talks_to():
     order = [type(record) for record in trace.records if isinstance(record, HostSample | Interval)]
     assert order == [HostSample, Interval] * len(samples)
 
-    assert (workers, host.workers, host.thread_count, summary.host.thread_count) == (1, 0, 22, 22)
+    assert (workers, host.workers, host.thread_count, summary.host.thread_count) == (1, 1, 23, 23)
     assert 0.25e9 < sum(load.workers_cpu_ns for sample in samples for load in sample.processes) < 0.6e9, "counted once"
     assert WRITTEN_BYTES <= sum(sample.disk_written_bytes for sample in samples) < 2 * WRITTEN_BYTES
     assert "cicc" in {program.name for sample in samples for program in sample.programs}

@@ -2,15 +2,17 @@
 
 import threading
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
-from kubectl_gpudebug.agent.node import agent, container_trace
+from kubectl_gpudebug.agent.node import agent
 from kubectl_gpudebug.agent.node.containers import Container, Names
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
+from kubectl_gpudebug.agent.survey import surveyor
 from kubectl_gpudebug.analysis.catalog.cuda_functions import APIS
 from kubectl_gpudebug.records.totals import Interval
-from kubectl_gpudebug.records.trace import BlindSpot, TraceStart
+from kubectl_gpudebug.records.trace import BlindSpot, Process, TraceStart
 from tests.bed.host import wait_for
 from tests.gpusim.workload import Workload
 
@@ -82,9 +84,9 @@ def test_a_container_that_fails_or_is_stuck_costs_the_others_nothing(node, monke
         assert "skipped" not in node.sinks
         wait_for(lambda: any("--nvml-directory" in spot.text for spot in kept.all(BlindSpot)), "word of NVML")
 
-        freed, stuck_pids, read_status = threading.Event(), {bad.pid}, container_trace.read_status
+        freed, stuck_pids, read_status = threading.Event(), {bad.pid}, surveyor.read_status
         monkeypatch.setattr(
-            container_trace, "read_status", lambda pid: (pid not in stuck_pids or freed.wait()) and read_status(pid)
+            surveyor, "read_status", lambda pid, _: (pid not in stuck_pids or freed.wait()) and read_status(pid)
         )
         clock = agent.time.monotonic
         try:
@@ -111,3 +113,20 @@ def test_a_container_that_fails_or_is_stuck_costs_the_others_nothing(node, monke
 
     wait_for(lambda: not left_in_maps(), "the maps to be emptied")
     assert probes.program.events.drain() == b""
+
+
+def test_the_monitor_probes_no_worker_and_heeds_a_ban_on_return_probes(node):
+    with Workload() as parent:
+        worker, rank = parent.fork(), parent.fork()
+        rank.initialise()
+        pids = parent.pid, worker.pid, rank.pid
+        node.running["pod"] = Container("pod", Names("ml", "pod", "uid", "main"), pids, return_probes=False)
+        sink = node.traced("pod")
+        rank.call("cuLaunchKernel", 4)
+        wait_for(lambda: sink.launches == 4, "the rank's calls")
+        assert "[uprobes" not in Path(f"/proc/{rank.pid}/maps").read_text()  # a return probe needs that page
+        for child in (worker, rank):
+            child.exit()
+
+    assert {process.pid for process in sink.all(Process)} == {parent.pid, rank.pid}
+    assert not sink.all(TraceStart)[0].return_probes

@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from kubectl_gpudebug.agent.nvml.library import open_library
 from kubectl_gpudebug.agent.nvml.process import TimeLimits
 from kubectl_gpudebug.agent.nvml.watcher import GpuWatcher
+from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
@@ -22,6 +23,7 @@ from kubectl_gpudebug.records.trace import BlindSpot
 from tests.bed.host import wait_for
 from tests.gpusim import node
 from tests.gpusim.build import DRIVER_VERSION, build
+from tests.unit import traces
 
 SONAME = "libnvidia-ml.so.1"
 DRIVER = "/usr/local/nvidia/lib64"
@@ -262,6 +264,14 @@ def test_a_faulty_library_is_ended_and_explained(container, watch, fault):
     watching = watch(container.compile(**behaviour).mount(container.driver, DRIVER).start(), limits)
     assert explanation in watching.blind_spot("nvml")
     wait_for(lambda: not nvml_children(), "the child to end")
+
+
+def test_readings_from_before_a_hang_stand_for_their_own_time_alone(container, watch):
+    watching = watch(container.compile(ON_THIRD_SAMPLE="pause()").mount(container.driver, DRIVER).start())
+    wait_for(lambda: len(watching.all(GpuSample)) == 2, "the readings before the hang")
+    summary = summarize([traces.start(), *watching.records, *map(traces.interval, range(10))])
+    assert (summary.gpus[0].utilization_pct, summary.gpus[0].coverage_pct) == (42, 10)
+    assert any("no readings" in text and "after 0.5 s" in text for text in summary.blind_spots)
 
 
 def test_a_file_that_is_no_library_is_explained(container, watch):

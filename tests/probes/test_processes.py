@@ -51,6 +51,7 @@ def test_eight_ranks_are_counted_apart(node, method):
         ranks = [first, *(first.fork() for _ in range(7))]
         for rank in ranks[1:]:
             cleanup.callback(rank.exit)
+            rank.initialise()
         with Trace(first.pid, attach_method=method) as trace:
             for number, rank in enumerate(ranks, 1):
                 trace.wait_traced(rank.pid)
@@ -63,6 +64,7 @@ def test_eight_ranks_are_counted_apart(node, method):
 def test_a_worker_forked_after_the_attach_is_traced_and_its_exit_keeps_its_totals(node, method):
     with Workload(node) as parent, Trace(parent.pid, attach_method=method) as trace:
         worker = parent.fork()
+        worker.initialise()
         trace.wait_traced(worker.pid)
         worker.call("cuLaunchKernel", 5)
         worker.exit()
@@ -193,6 +195,7 @@ def test_the_agent_holds_no_descriptor_for_a_process_that_has_gone(node):
         trace.wait_intervals(4)
         before = held()
         worker = parent.fork()
+        worker.initialise()
         trace.wait_traced(worker.pid)
         assert held() > before
         worker.exit()

@@ -1,7 +1,9 @@
 """Runs the real agent on a local process, as `attach --pid` does, and keeps what it sends."""
 
 import sys
+import textwrap
 import threading
+import time
 from pathlib import Path
 
 from kubectl_gpudebug.agent.address_space import AddressSpace
@@ -17,10 +19,16 @@ from tests.bed.host import wait_for
 AGENT = [sys.executable, "-m", "kubectl_gpudebug.agent"]
 
 
+def agent_after(code):
+    """The agent's command, with this code run first."""
+    return [sys.executable, "-c", f"{textwrap.dedent(code)}\nfrom kubectl_gpudebug.agent.__main__ import main; main()"]
+
+
 def agent_that_believes(**platform):
     """The agent's command, on a machine that reports another `release` or `machine`."""
-    lies = "".join(f"platform.{name} = lambda: {value!r}; " for name, value in platform.items())
-    return [sys.executable, "-c", f"import platform; {lies}from kubectl_gpudebug.agent.__main__ import main; main()"]
+    return agent_after(
+        "import platform\n" + "\n".join(f"platform.{name} = lambda: {value!r}" for name, value in platform.items())
+    )
 
 
 class Trace:
@@ -28,6 +36,7 @@ class Trace:
 
     def __init__(self, pid, agent=AGENT, *, keep_events=True, **request):
         self.records = []
+        self.intervals_at_s = []  # when each arrived
         self.reading = threading.Event()  # clear it to play a client that has stopped reading
         self.reading.set()
         self.channel = PipeChannel(agent)
@@ -52,6 +61,8 @@ class Trace:
         for record in self._session:
             if self._keep_events or not isinstance(record, EventBatch):
                 self.records.append(record)
+            if isinstance(record, Interval):
+                self.intervals_at_s.append(time.monotonic())
             self.reading.wait()
 
     def all(self, kind):

@@ -9,7 +9,7 @@ from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket
 
 from kubectl_gpudebug.analysis.summarize import Fold, summarize
 from kubectl_gpudebug.records.events import EventFlag
-from kubectl_gpudebug.records.gpu import Xid
+from kubectl_gpudebug.records.gpu import GpuSample, Xid
 from kubectl_gpudebug.views.html.charts import charts
 from kubectl_gpudebug.views.html.report import html_report
 from kubectl_gpudebug.views.perfetto import packets
@@ -120,6 +120,13 @@ def test_untraced_time_is_no_stall_and_an_untimed_call_has_no_duration():
     tracks = exported([*BEGINNING, calls])
     assert [stall[1:3] for stall in tracks[STALLS]] == [(day_ns - 70_000_000, 70_000_000)]
     assert [call.duration_ns for call in tracks[41]] == [4000, 4000, None]
+
+
+def test_a_counter_marks_where_the_last_reading_of_a_gpu_is_stale():
+    cut = [each for each in training(12) if not (isinstance(each, GpuSample) and each.at_ns >= EPOCH + SECOND)]
+
+    assert [value for _, value in exported(cut)["No readings"]] == [0] * 4 + [1] * 8
+    assert "No readings" not in exported(training(12))
 
 
 def test_a_window_keeps_only_its_own_calls_and_readings():

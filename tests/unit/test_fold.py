@@ -97,7 +97,7 @@ def test_a_process_that_was_never_traced_has_unknown_calls():
     summary = summarize([start(), interval(0, launches(1, h1=5), totals(2, traced_ns=0))])
 
     assert [each.calls is None for each in summary.processes] == [False, True]
-    assert summary.tracer.coverage_pct == 50
+    assert summary.tracer.coverage_pct == 100
 
 
 def test_partial_coverage_scales_each_process_by_its_own_share_and_keeps_counts_observed():

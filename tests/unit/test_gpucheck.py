@@ -116,7 +116,9 @@ def evidence(phase=None, seen=None, **changes):
     }
     if phase:
         phases[phase] = replace(phases[phase], seen=seen)
-    good = Evidence("1", phases, kinds(), {"_Z1av": "_Z1av"}, {"cuMemcpy": "cuMemcpy"}, {"cuMemcpy": True}, "/x", (0,))
+    good = Evidence(
+        "1", phases, kinds(), {"_Z1av": "_Z1av"}, {"cuMemcpy": "cuMemcpy"}, {"cuMemcpy": True}, "/x", (0,), True
+    )
     return replace(good, **changes)
 
 
@@ -149,6 +151,7 @@ FAULTS = [
     ("out-of-memory", evidence("out of memory", traced(errors=()))),
     ("proc-address", evidence(look_ups={"cuMemcpy": None})),
     ("probe-sites", evidence(emulated_sites={"cuMemcpy": False})),
+    ("driver-thread", evidence(has_driver_thread=False)),
     ("device-memory", evidence(memory_kinds=kinds(device="unknown"))),
     ("host-memory", evidence(memory_kinds=kinds(pinned="pageable"))),
     ("managed-memory", evidence(memory_kinds=kinds(managed="device"))),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from kubectl_gpudebug.agent.cgroup import CpuThrottling, find_cgroup
-from kubectl_gpudebug.agent.guard import caps
+from kubectl_gpudebug.agent.guard import caps, cpu_share
 from kubectl_gpudebug.agent.guard.budget import AGENT_BYTES, SLACK_BYTES, engage
 from kubectl_gpudebug.agent.mounts import parse_mounts
 from kubectl_gpudebug.errors import GpuDebugError
@@ -321,3 +321,27 @@ def test_odd_names_in_a_mount_table_stay_in_their_fields():
     [mount] = parse_mounts("7 1 8:1 /a\\134b /my\\040data\u2028x\\012y ro,nosuid master:1 - ext4  rw,discard\n")
     assert (str(mount.root), str(mount.point)) == ("/a\\b", "/my data\u2028x\ny")
     assert (mount.read_only, mount.fs_type, mount.fs_options) == (True, "ext4", ("rw", "discard"))
+
+
+def test_a_pod_with_no_room_for_the_agents_threads_is_refused(tmp_path):
+    node = Node(tmp_path, 2)
+    node.write(node.tree / POD, {"pids.max": 100, "pids.current": 90})
+    assert "only 10 more threads" in node.refusal().cause
+    node.write(node.tree / POD, {"pids.current": 60})
+    assert not node.engage().blind_spots
+
+
+def test_a_pod_that_comes_to_use_up_its_quota_first_caps_the_agent_and_then_ends_the_trace(node, monkeypatch):
+    node.set_cpu(POD, 0.5)
+    guard = node.engage()
+    guard.settle()
+    said, now_s = [], cpu_share.time.monotonic()
+    for second in range(1, 8):
+        monkeypatch.setattr(cpu_share.time, "monotonic", lambda second=second: now_s + second)
+        stat = f"nr_periods {100 * second}\nnr_throttled {100 * second}\nthrottled_time 1\nthrottled_usec 1\n"
+        node.write(node.tree / POD, {"cpu.stat": stat})
+        said.append(guard.cpu_shortage())
+
+    assert node.cpu_cap() == 0.02
+    assert said[0] is None
+    assert "CPU limit of 500m" in said[-1]

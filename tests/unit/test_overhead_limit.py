@@ -1,7 +1,7 @@
 import pytest
 
-from kubectl_gpudebug.agent.overhead_limit import OverheadLimit
-from kubectl_gpudebug.agent.runtime_sampling import RuntimeSampling
+from kubectl_gpudebug.agent.overhead.limit import OverheadLimit
+from kubectl_gpudebug.agent.overhead.runtime_sampling import RuntimeSampling
 from kubectl_gpudebug.agent.totals import classify_copy
 
 TICK_S = 0.05

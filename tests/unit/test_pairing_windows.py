@@ -1,6 +1,6 @@
 """When the runtime is watched for the sake of names."""
 
-from kubectl_gpudebug.agent.runtime_sampling import RuntimeSampling
+from kubectl_gpudebug.agent.overhead.runtime_sampling import RuntimeSampling
 
 
 def test_a_new_kernel_is_paired_soon_although_earlier_ones_never_were():

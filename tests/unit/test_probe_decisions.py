@@ -47,13 +47,12 @@ def test_arm64_is_probed_only_when_the_user_opts_in():
     assert "ppc64le" in linux_kernels.why_no_probes("ppc64le", allow_single_step=True)
 
 
-@pytest.mark.parametrize(("ranks", "workers"), [(1, 0), (1, 8), (8, 0), (8, 64), (300, 5)])
-def test_perf_probes_stay_within_their_budget_and_go_to_the_ranks_first(ranks, workers):
-    shares = perf_budget.perf_shares([False] * workers + [True] * ranks)
+@pytest.mark.parametrize("processes", [1, 8, 9, 300])
+def test_perf_probes_stay_within_their_budget_and_reach_as_many_processes_as_it_allows(processes):
+    shares = perf_budget.perf_shares(processes)
 
     assert sum(shares) <= perf_budget.PERF_BUDGET
-    assert sum(share > 0 for share in shares[workers:]) == min(ranks, perf_budget.PERF_BUDGET)
-    assert max(shares[:workers], default=0) <= 1
+    assert sum(share > 0 for share in shares) == min(processes, perf_budget.PERF_BUDGET)
 
 
 @pytest.mark.parametrize(
@@ -67,11 +66,3 @@ def test_perf_probes_stay_within_their_budget_and_go_to_the_ranks_first(ranks, w
 )
 def test_credentials_in_a_command_line_are_hidden(command, shown):
     assert hide_secrets(command) == shown
-
-
-@pytest.mark.parametrize("started", range(1, 8))
-def test_forked_ranks_that_start_one_by_one_are_each_noticed(started):
-    shares = perf_budget.perf_shares([rank < started for rank in range(8)])
-
-    assert min(shares) >= 1
-    assert sum(shares) <= perf_budget.PERF_BUDGET

@@ -57,6 +57,12 @@ def test_a_sample_elsewhere_is_neither(next_call):
     assert (found.samples, found.stalls, found.syncs) == (1, (), ())
 
 
+def test_a_gap_before_a_launch_whose_return_was_skipped_is_a_stall():
+    launch = call(50, gap_us=50_000, duration_ns=0, flags=EventFlag.UNTIMED | EventFlag.RETURN_SKIPPED)
+
+    assert places(sites(sample(20, LOAD), batch(launch)).stalls) == ["data.py:1 (load)"]
+
+
 def test_a_sample_whose_time_is_unknown_is_only_where_the_thread_was_lately():
     found = sites(sample(20, LOAD, timed=False), batch(call(50, gap_us=50_000)))
 

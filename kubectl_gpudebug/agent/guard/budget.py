@@ -12,8 +12,10 @@ from pathlib import Path
 
 from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, find_cgroup, with_ancestors
 from kubectl_gpudebug.agent.guard.caps import CannotCapError, OwnCgroup
+from kubectl_gpudebug.agent.guard.cpu_share import LESS_OVERHEAD, CpuShare, PodQuota
 from kubectl_gpudebug.agent.guard.headroom import MIB, Headroom, HeadroomGauge, HeadroomUnknownError, mib
 from kubectl_gpudebug.agent.guard.oom_priority import look_as_large_as
+from kubectl_gpudebug.agent.guard.thread_room import free_tasks
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import BlindSpot
@@ -27,10 +29,10 @@ SLACK_BYTES = 160 * MIB
 
 _LEAST_RESERVE_BYTES, _MOST_RESERVE_BYTES, _RESERVE_SHARE = 32 * MIB, 256 * MIB, 0.02
 _FORCED_RESERVE_BYTES = 8 * MIB
-_STARTING_SHARE, _MOST_STARTING_CORES = 0.5, 1.0
-_SETTLED_SHARE, _LEAST_SETTLED_CORES, _MOST_SETTLED_CORES = 0.1, 0.1, 0.5
+_SLOW_START_CORES = 0.3
+_LEAST_FREE_TASKS = 24  # the agent and its children have about 14 threads
 
-_MORE_MEMORY = (
+MORE_MEMORY = (
     "Raise the pod's memory limit, or trace a replica that has more room. With --force the agent tries within what "
     "is left, and is killed if that is too little."
 )
@@ -46,23 +48,17 @@ class _MemoryWatch:
     reserve_bytes: int
 
 
-@dataclass(frozen=True)
-class _CpuCap:
-    cgroup: OwnCgroup
-    starting_cores: float
-    settled_cores: float
-
-
 class Guard:
     def __init__(
         self,
         memory: _MemoryWatch | None = None,
-        cpu: _CpuCap | None = None,
+        cpu: CpuShare | None = None,
         throttling_before: CpuThrottling | None = None,
         blind_spots: tuple[BlindSpot, ...] = (),
     ) -> None:
         self.blind_spots = blind_spots
         self.throttling_before = throttling_before  # the pod's, before we spent any of its quota on BCC
+        self.watches = bool(memory or cpu)
         self._memory = memory
         self._cpu = cpu
         self._last_room_bytes: int | None = None
@@ -91,19 +87,27 @@ class Guard:
         growing = f", and its use has just grown by {mib(growth_bytes)}" if growth_bytes >= MIB else ""
         return f"{headroom}{growing}; the agent leaves to keep {mib(self._memory.reserve_bytes)} free for the workload"
 
+    @property
+    def slow_to_start(self) -> bool:
+        return self._cpu is not None and self._cpu.cap_cores < _SLOW_START_CORES
+
+    def cpu_shortage(self) -> str | None:
+        """Fits the cap to what the workload leaves of its quota. Says why, if that has been too little for a while."""
+        return self._cpu.adjust() if self._cpu else None
+
+    def cost_to_the_pod(self, agent_cores: float) -> float:
+        """The share of its time that the workload loses when the agent uses this much of its quota."""
+        return min(1.0, agent_cores * self._cpu.quota.loss_per_core) if self._cpu else 0.0
+
     def settle(self) -> None:
         """Start-up is over: take a smaller share of the pod's CPU."""
         if self._cpu:
-            self._cap_cpu(self._cpu.cgroup, self._cpu.settled_cores)
+            self._cpu.set_settled(True)
 
     def release(self) -> None:
         """Undo `settle`, so that detaching is quick, and so is the start of the next agent in this container."""
         if self._cpu:
-            self._cap_cpu(self._cpu.cgroup, self._cpu.starting_cores)
-
-    def _cap_cpu(self, cgroup: OwnCgroup, cores: float) -> None:
-        with contextlib.suppress(CannotCapError):  # the earlier cap still applies
-            cgroup.cap_cpu(cores)
+            self._cpu.set_settled(False)
 
 
 def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgroup], Cgroup] = with_ancestors) -> Guard:
@@ -120,12 +124,20 @@ def engage(request: TraceRequest, root: Path = Path("/"), widen: Callable[[Cgrou
     cpu = find_cgroup("cpu", proc / "self", root)
     above = widen(cpu).ancestors() if cpu else []
     throttling_before = above[0].cpu_throttling() if above else None
-    quota_cores = min(filter(None, (cgroup.cpu_quota_cores() for cgroup in above)), default=None)
+    accounting = find_cgroup("cpuacct", proc / "self", root)
+    quota = PodQuota(above, accounting and widen(accounting))
 
     own_bytes = NVML_AGENT_BYTES if request.nvml_only else AGENT_BYTES
     memory_watch = _guard_memory(find_cgroup("memory", proc / "self", root), widen, proc, objections, own_bytes)
-    cpu_cap = _guard_cpu(cpu, quota_cores, proc, objections)
-    return Guard(memory_watch, cpu_cap, throttling_before, tuple(objections.overridden))
+    cpu_share = _guard_cpu(cpu, quota, request, proc, objections)
+    tasks = find_cgroup("pids", proc / "self", root)
+    if (free := free_tasks(tasks and widen(tasks))) is not None and free < _LEAST_FREE_TASKS:
+        objections.add(
+            "pids-limit",
+            f"the pod may start only {free} more threads or processes, and the agent needs {_LEAST_FREE_TASKS}",
+            "Raise the kubelet's podPidsLimit. With --force the workload's next fork may fail.",
+        )
+    return Guard(memory_watch, cpu_share, throttling_before, tuple(objections.overridden))
 
 
 class _Objections:
@@ -173,7 +185,7 @@ def _guard_memory(
             "memory-headroom",
             f"too little memory to trace safely: {headroom}; the agent needs {mib(needed_bytes)} more "
             f"and keeps {mib(kept_bytes)} free for the workload",
-            _MORE_MEMORY,
+            MORE_MEMORY,
         )
         kept_bytes, leave_at_bytes = _FORCED_RESERVE_BYTES, _FORCED_RESERVE_BYTES // 2
 
@@ -213,14 +225,14 @@ def _reserve_bytes(headroom: Headroom) -> int:
     return min(_MOST_RESERVE_BYTES, max(_LEAST_RESERVE_BYTES, int(headroom.limit_bytes * _RESERVE_SHARE)))
 
 
-def _guard_cpu(cgroup: Cgroup | None, quota_cores: float | None, proc: Path, objections: _Objections) -> _CpuCap | None:
-    available_cores = quota_cores or float("inf")
+def _guard_cpu(
+    cgroup: Cgroup | None, quota: PodQuota, request: TraceRequest, proc: Path, objections: _Objections
+) -> CpuShare | None:
     try:
-        own = OwnCgroup(cgroup, proc)
-        starting_cores = min(own.agents * _MOST_STARTING_CORES, available_cores * _STARTING_SHARE)
-        own.cap_cpu(starting_cores)
+        share = CpuShare(OwnCgroup(cgroup, proc), quota, request)
     except CannotCapError as error:
         objections.add("cpu-cap", f"the agent cannot cap its own CPU: {error}", _AT_YOUR_RISK)
         return None
-    each_cores = min(_MOST_SETTLED_CORES, max(_LEAST_SETTLED_CORES, available_cores * _SETTLED_SHARE))
-    return _CpuCap(own, starting_cores, min(starting_cores, own.agents * each_cores))
+    if shortage := share.shortage_at_start():
+        objections.add("cpu-quota", shortage, LESS_OVERHEAD)
+    return share

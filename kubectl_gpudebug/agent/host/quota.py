@@ -3,11 +3,10 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Self
 
-from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, cgroup_names, find_cgroup, with_ancestors
+from kubectl_gpudebug.agent.cgroup import Cgroup, CpuThrottling, cgroup_names, find_cgroup, own_cgroup
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,7 @@ class QuotaUse:
     shared_ran_out: bool = False  # a quota that this agent draws on too
 
 
-@cache
-def _own_view(controller: str) -> Cgroup | None:
-    """Kept, because on v1 each is a mount that lasts as long as this process."""
-    own = find_cgroup(controller)
-    return own and with_ancestors(own)
-
-
-def locate(controller: str, process_dir: Path, own_view: Callable[[str], Cgroup | None] = _own_view) -> Cgroup | None:
+def locate(controller: str, process_dir: Path, own_view: Callable[[str], Cgroup | None] = own_cgroup) -> Cgroup | None:
     """Another process's cgroup. Our own mounts come first: they show the pod above it, and it cannot alter them."""
     with contextlib.suppress(OSError, ValueError):
         own = own_view(controller)
@@ -55,7 +47,7 @@ class Quota:
     def of(cls, pid: int, *, container: bool) -> Self:
         """Outside a container the cgroup holds other processes too, so its use is not theirs."""
         directory = Path(f"/proc/{pid}")
-        return cls(locate("cpu", directory), locate("cpuacct", directory) if container else None, _own_view("cpu"))
+        return cls(locate("cpu", directory), locate("cpuacct", directory) if container else None, own_cgroup("cpu"))
 
     def lifetime_throttling(self) -> list[CpuThrottling]:
         return list(self._throttling.values())

@@ -5,7 +5,7 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kubectl_gpudebug.agent.discovery import read_status
@@ -14,6 +14,7 @@ from kubectl_gpudebug.agent.node.container_trace import ContainerTrace, Shared, 
 from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.gpus import NodeGpus
 from kubectl_gpudebug.agent.node.heap import trim_heap, use_one_arena
+from kubectl_gpudebug.agent.node.pod_wishes import PodWishes
 from kubectl_gpudebug.agent.node.record_sink import Sink
 from kubectl_gpudebug.agent.nvml.assigned_gpus import device_nodes
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
@@ -39,6 +40,7 @@ class NodeOptions:
     skip_namespaces: frozenset[str] = frozenset()
     nvml_directory: str | None = None
     allow_single_step: bool = False
+    return_probes: bool = True
 
     def covers(self, namespace: str) -> bool:
         return namespace not in self.skip_namespaces and (not self.only_namespaces or namespace in self.only_namespaces)
@@ -59,12 +61,14 @@ class NodeAgent:
         options: NodeOptions,
         list_containers: Callable[[], Mapping[str, Container]],
         open_sink: Callable[[Target], Sink],
+        wishes: PodWishes | None = None,
     ) -> None:
         """Compiles the probes, which takes seconds. `list_containers` gives the running containers by ID."""
         use_one_arena()
         self._options = options
         self._shared = _prepare(options, open_sink)
         self._list_containers = list_containers
+        self._wishes = wishes
         self._gpus = NodeGpus(options.nvml_directory)
         self._known: dict[str, _Known] = {}
         self._leaving: list[ContainerTrace] = []
@@ -100,6 +104,8 @@ class NodeAgent:
                 self._follow(container, now_s)
             except (OSError, ValueError) as error:
                 _log.warning("%s cannot be read: %s", container.names, error)
+        if self._wishes:
+            self._wishes.follow([running[id] for id, known in self._known.items() if known.devices], now_s)
         traces = self._traces()
         stuck = [trace for trace in (*traces, *self._leaving) if now_s - trace.beat_s > STUCK_S]
         for trace in stuck:
@@ -119,7 +125,13 @@ class NodeAgent:
         if known.trace and known.trace.finished:
             known.trace = None
             known.backoff.fail(now_s)
-        if known.trace:
+        if self._wishes:
+            if (allowed := self._wishes.allows_return_probes(container.id)) is None:
+                return
+            container = replace(container, return_probes=allowed)
+        if known.trace and known.trace.container.return_probes != container.return_probes:
+            known.trace.stop()  # the runtime answered late. The next trace has return probes
+        elif known.trace:
             known.trace.container = container
         elif known.devices and known.backoff.begin(now_s):
             known.trace = ContainerTrace(container, known.devices, self._shared)
@@ -136,7 +148,7 @@ class NodeAgent:
         for trace in traces:
             trace.join(max(0.0, deadline_s - time.monotonic()))
         if self._shared.probes:
-            self._shared.probes.closer.wait()
+            self._shared.probes.linker.wait()
 
 
 def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:
@@ -151,8 +163,8 @@ def _devices_of(container: Container) -> tuple[DeviceNode, ...] | None:
 def _prepare(options: NodeOptions, open_sink: Callable[[Target], Sink]) -> Shared:
     if not (why_not := linux_kernels.why_no_probes(platform.machine(), options.allow_single_step)):
         try:
-            request = TraceRequest(max_overhead_pct=options.max_overhead_pct)
-            return Shared(options.node, open_sink, load_probes(request, (), single_calls=False))
+            request = TraceRequest(max_overhead_pct=options.max_overhead_pct, return_probes=options.return_probes)
+            return Shared(options.node, open_sink, load_probes(request, for_monitor=True))
         except GpuDebugError as error:
             why_not = f"CUDA calls: {error.cause}. Only NVML is read."
     _log.warning("%s", why_not)

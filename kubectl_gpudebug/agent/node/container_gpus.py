@@ -7,6 +7,7 @@ from kubectl_gpudebug.agent.blind_spot_updates import BlindSpotUpdates
 from kubectl_gpudebug.agent.mounts import read_mounts
 from kubectl_gpudebug.agent.nvml import assigned_gpus
 from kubectl_gpudebug.agent.nvml.messages import Claim, DeviceNode
+from kubectl_gpudebug.agent.survey.listed_pids import ListedPids
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 
@@ -31,6 +32,7 @@ class ContainerGpus:
 
     def __init__(self, claim: Claim | None, emit: Callable[[Record], None]) -> None:
         self.pids: frozenset[int] = frozenset()
+        self.listed = ListedPids()
         self._claim = claim or Claim(())
         self._emit = emit
         self._gpus: dict[str, Gpu] = {}
@@ -44,6 +46,7 @@ class ContainerGpus:
             self._gpus = self._gpus | {gpu.uuid: gpu}  # replaced whole, since `note` reads it from another thread
             self._emit(gpu)
         if isinstance(record, GpuSample):
+            self.listed.add(record)
             (self._silent.add if record.memory_used_bytes is None else self._silent.discard)(gpu.uuid)
         self._emit(record)
 

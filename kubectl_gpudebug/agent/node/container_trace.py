@@ -18,6 +18,7 @@ from kubectl_gpudebug.agent.node.containers import Container
 from kubectl_gpudebug.agent.node.record_sink import SafeSink, Sink
 from kubectl_gpudebug.agent.nvml.messages import DeviceNode
 from kubectl_gpudebug.agent.probe_loader import LoadedProbes
+from kubectl_gpudebug.agent.survey.surveyor import Survey, Surveyor
 from kubectl_gpudebug.agent.trace_loop import TraceLoop
 from kubectl_gpudebug.agent.tracer import Tracer
 from kubectl_gpudebug.records.totals import Interval
@@ -31,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Shared:
-    """What all containers gpus."""
+    """What all containers share."""
 
     node: str | None
     open_sink: Callable[[Target], Sink]
@@ -101,7 +102,7 @@ class ContainerTrace:
         ending.callback(host.close)
         if not self._shared.probes:
             sink.emit(BlindSpot("no-probes", self._shared.why_no_probes))
-        _MonitorLoop(self, self._shared.probes, host, sink, gpus).run(processes)
+        _MonitorLoop(self, self._shared.probes, host, sink, gpus).run()
 
     def _await_cuda(self) -> list[ProcessStatus]:
         """Empty if it is stopped first."""
@@ -128,16 +129,17 @@ class _MonitorLoop(TraceLoop):
     def __init__(
         self, owner: ContainerTrace, probes: LoadedProbes | None, host: HostSampler, sink: SafeSink, gpus: ContainerGpus
     ) -> None:
-        super().__init__(probes, host, sink.emit)
+        super().__init__(probes, host, sink.emit, return_probes=owner.container.return_probes)
+        self._surveyor = Surveyor(lambda: owner.container.pids, probes.request.layer if probes else None)
         self._owner, self._sink, self._gpus = owner, sink, gpus
         self._cpu_ns = time.thread_time_ns()
 
-    def run(self, processes: list[ProcessStatus]) -> None:
+    def run(self) -> None:
         try:
-            self._attach(processes)
+            self._attach(self._surveyor.survey())
             self._loop()
             if not self._sink.closed:
-                self._follow([])
+                self._follow(Survey(time.monotonic_ns(), []))
                 self._close_interval(time.monotonic_ns())
         finally:
             if self._tracer:
@@ -146,11 +148,11 @@ class _MonitorLoop(TraceLoop):
     def _await_tick(self) -> bool:
         return not self._sink.closed and self._owner.rest(_TICK_NS)
 
-    def _scan_if_due(self, now_ns: int) -> list[ProcessStatus] | None:
+    def _new_survey(self, now_ns: int) -> Survey | None:
         if not self._interval_due(now_ns):
             return None
         self._gpus.pids = frozenset(self._owner.container.pids)
-        return self._owner.processes()
+        return self._surveyor.survey(self._gpus.listed)
 
     def _drain(self, tracer: Tracer) -> None:
         tracer.drain_lookups()

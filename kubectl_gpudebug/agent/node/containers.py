@@ -37,6 +37,7 @@ class Container:
     id: str
     names: Names
     pids: tuple[int, ...]
+    return_probes: bool = True  # its pod's annotation can forbid them
 
 
 def container_id(cgroups: bytes) -> str | None:

@@ -15,10 +15,9 @@ from kubectl_gpudebug.agent.discovery import read_status
 from kubectl_gpudebug.agent.elf import ElfFile
 from kubectl_gpudebug.agent.libc import create_memory_file, map_for_good
 from kubectl_gpudebug.agent.probes import layout
-from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
-from kubectl_gpudebug.agent.probes.links import Links, Probe
-from kubectl_gpudebug.agent.probes.program import Program
+from kubectl_gpudebug.agent.probes.links import Linker, Links, Probe
+from kubectl_gpudebug.agent.probes.program import Entry, Program
 from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.analysis.catalog.cuda_functions import FUNCTIONS
 
@@ -35,17 +34,18 @@ _ROUNDS, _CALLS_A_ROUND = 9, 100
 
 @dataclass(frozen=True)
 class ProbeCost:
-    emulated_ns: int
+    emulated_ns: int  # of an entry probe on such an instruction
     stepped_ns: int
+    return_ns: int  # what a return probe adds
     measured: bool = True
 
 
-_SLOWEST_SEEN = ProbeCost(emulated_ns=3_000, stepped_ns=16_000, measured=False)
+_SLOWEST_SEEN = ProbeCost(emulated_ns=2_000, stepped_ns=15_000, return_ns=1_500, measured=False)
 
 
-def measure(program: Program, closer: Closer, *, entry_only: bool) -> ProbeCost:
+def measure(program: Program, linker: Linker, *, entry_only: bool) -> ProbeCost:
     try:
-        return _measure(program, closer, entry_only)
+        return _measure(program, linker, entry_only)
     except OSError:  # executable memory files may be forbidden
         return _SLOWEST_SEEN
     finally:
@@ -53,27 +53,37 @@ def measure(program: Program, closer: Closer, *, entry_only: bool) -> ProbeCost:
         program.events.drain()
 
 
-def _measure(program: Program, closer: Closer, entry_only: bool) -> ProbeCost:
+def _measure(program: Program, linker: Linker, entry_only: bool) -> ProbeCost:
     own = read_status(os.getpid())
     assert own
     entry_only |= not linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), own.seccomp_filtered)
     fd = create_memory_file("calibration")
-    links = Links(program, closer, own.pid)
+    links = Links(program, linker, own.pid)
     try:
         os.write(fd, b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
         start = map_for_good(fd, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE)
         calls = [ctypes.PYFUNCTYPE(ctypes.c_int)(start + offset) for offset in (0, _SPACING)]
         bare_ns = _median_ns(calls[0])
         launch = FUNCTIONS[0]
-        cookie = layout.cookie(launch, SLOT, 0, layout.COOKIE_ENTRY_ONLY if entry_only else 0)
+        cookie = layout.cookie(launch, SLOT, 0, layout.COOKIE_LAUNCH)
         sites = tuple(Site(launch, launch.symbol, offset, offset == 0) for offset in (0, _SPACING))
         library = Library("calibration", "driver", ElfFile(fd), sites)
-        links.attach([Probe(library, site, cookie, False, entry_only) for site in sites])
-        program.claim(SLOT, own, 0).window = 1
-        emulated_ns, stepped_ns = (max(0, _median_ns(call) - bare_ns) for call in calls)
-        return ProbeCost(emulated_ns, stepped_ns)
+        state = program.claim(SLOT, own, 0)
+        state.window = 1
+
+        def added_ns(call: Callable[[], object], *entries: Entry) -> int:
+            links.want([Probe(library, site, cookie, entry, "launches") for entry in entries for site in sites])
+            linker.attacher.wait()
+            if links.failure:
+                raise links.failure
+            state.skip_returns = "on_return" not in entries
+            return max(0, _median_ns(call) - bare_ns)
+
+        emulated_ns, stepped_ns = (added_ns(call, "on_entry") for call in calls)
+        both_ns = emulated_ns if entry_only else added_ns(calls[0], "on_entry", "on_return")
+        return ProbeCost(emulated_ns, stepped_ns, max(0, both_ns - emulated_ns) or emulated_ns)
     finally:
-        links.detach_all_but(())
+        links.want(())
         os.close(fd)
 
 

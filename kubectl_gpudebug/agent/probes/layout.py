@@ -21,7 +21,7 @@ LOOKUP_RING_BYTES = 512 << 10
 # A position of 0 means "no such argument", and reads as zero. A missing factor of the size reads the 1.
 _ONE_AT, _ARGUMENTS_AT, _STRUCT_AT, _WORDS = 1, 2, 18, 64
 
-COOKIE_PER_THREAD, COOKIE_WATCH_ONLY, COOKIE_ENTRY_ONLY, _COOKIE_SET = 1 << 48, 1 << 49, 1 << 50, 1 << 51
+COOKIE_PER_THREAD, COOKIE_WATCH_ONLY, COOKIE_ENTRY_ONLY, COOKIE_LAUNCH, _COOKIE_SET = (1 << n for n in range(48, 53))
 FLAG_FAILED, FLAG_UNSIZED = 8, 16  # beside EventFlag's, in a tally's key
 
 _OPERATIONS: tuple[Operation, ...] = get_args(Operation)
@@ -46,10 +46,10 @@ LOOKUP = struct.Struct(f"=QQ{NAME_BYTES}s")
 class ProcessState(ctypes.Structure):
     _fields_ = (
         *((name, c_uint64) for name in ("namespace_device", "namespace_inode")),
-        *((name, c_uint32) for name in ("pid", "id", "window", "watch_window")),
-        ("in_flight", c_int64),
-        *((name, c_uint64) for name in ("last_return_ns", "gap_count", "gap_ns", "cost_ns")),
-        *((name, c_uint64) for name in ("dropped_events", "lost_totals")),
+        *((name, c_uint32) for name in ("pid", "id", "window", "watch_window", "skip_returns", "return_cost_ns")),
+        *((name, c_int64) for name in ("in_flight", "launches_in_flight")),
+        *((name, c_uint64) for name in ("last_return_ns", "gap_count", "gap_ns", "dropped_events", "lost_totals")),
+        *((name, c_uint64) for name in ("cost_ns", "launch_cost_ns", "skipped_returns")),
         *((name, c_uint32) for name in ("sequence", "capturing", "events_whole", "unused")),
     )
 
@@ -62,8 +62,8 @@ class CallState(ctypes.Structure):
         ("window", c_uint32),
         ("dims", c_uint32 * 6),
         ("api", c_uint16),
-        *((name, c_uint8) for name in ("direction", "flags", "reached_driver", "open")),
-        ("unused", c_uint8 * 6),
+        *((name, c_uint8) for name in ("direction", "flags", "reached_driver", "open", "open_launch")),
+        ("unused", c_uint8 * 5),
     )
 
 
@@ -71,6 +71,7 @@ class ThreadState(ctypes.Structure):
     _fields_ = (
         ("tid", c_uint32),
         ("calls", c_uint64),
+        ("skipped_returns", c_uint64),
         ("cost_ns", c_uint64),
         ("spent_ns", c_uint64 * 4),  # launches, copies, syncs, memory
         ("gap_ns", c_uint64),
@@ -131,6 +132,7 @@ def constants(page_bytes: int) -> dict[str, int]:
         "COOKIE_PER_THREAD": COOKIE_PER_THREAD,
         "COOKIE_WATCH_ONLY": COOKIE_WATCH_ONLY,
         "COOKIE_ENTRY_ONLY": COOKIE_ENTRY_ONLY,
+        "COOKIE_LAUNCH": COOKIE_LAUNCH,
         "SPENT_BY_OPERATION": sum(index << 2 * _OPERATIONS.index(name) for name, index in _SPENT_INDEX.items()),
         "MAX_FUNCTIONS": len(FUNCTIONS),
         "MAX_PROCESSES": MAX_PROCESSES,

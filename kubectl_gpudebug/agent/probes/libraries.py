@@ -2,6 +2,7 @@
 
 import platform
 import re
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -66,7 +67,7 @@ class LibraryFinder:
         self._known: dict[tuple[int, ...], list[tuple[Layer, tuple[Site, ...]]]] = {}
 
     def open(self, pid: int, mapping: Mapping) -> Iterator[Library]:
-        """The caller closes each library's file."""
+        """A library's file is closed with its last reference, so that it is still open for an attach under way."""
         file = ElfFile.mapped_at(pid, mapping)
         if file is None:
             return
@@ -76,7 +77,9 @@ class LibraryFinder:
                     self._known.clear()
                 self._known[file.identity] = [(layer, sites) for layer, sites in _examine(file, mapping) if sites]
             for layer, sites in self._known[file.identity]:
-                yield Library(mapping.path, layer, file.duplicate(), sites)
+                library = Library(mapping.path, layer, file.duplicate(), sites)
+                weakref.finalize(library, library.file.close)
+                yield library
         finally:
             file.close()
 
@@ -126,23 +129,13 @@ class MappedLibraries:
             self._by_file[key] = libraries
             count += len(libraries)
             if count > _MAX_LIBRARIES:
-                _close({key: self._by_file.pop(key)})
+                del self._by_file[key]
                 self.too_many = True
                 break
-        _close(before)
         return complete
-
-    def close(self) -> None:
-        _close(self._by_file)
 
 
 def _urgency(file_name: str) -> int:
     """The driver comes first, so that no number of runtimes can crowd it out."""
     named = _FILE_NAME.match(file_name)
     return _FIRST_LAYERS.index(named[1]) if named else len(_FIRST_LAYERS)
-
-
-def _close(by_file: dict[tuple[int, str], list[Library]]) -> None:
-    while by_file:
-        for library in by_file.popitem()[1]:
-            library.file.close()

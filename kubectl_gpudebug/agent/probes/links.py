@@ -1,86 +1,123 @@
-"""Attaches and detaches one process's probes. A probe lives as long as its descriptor, so none outlives the agent."""
+"""Attaches and detaches one process's probes, and never waits for either.
 
-import threading
+A probe lives as long as its descriptor, so none outlives the agent.
+"""
+
+import errno
+import os
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
+from kubectl_gpudebug.agent.guard.thread_room import spare_threads
 from kubectl_gpudebug.agent.probes import syscalls
-from kubectl_gpudebug.agent.probes.closer import Closer
 from kubectl_gpudebug.agent.probes.libraries import Library, Site
+from kubectl_gpudebug.agent.probes.perf_budget import PERF_BUDGET
 from kubectl_gpudebug.agent.probes.program import Entry, Program
+from kubectl_gpudebug.agent.probes.workers import Workers
+
+Part = Literal["launches", "others", "watch"]
+"""Probes that come and go together. Those of "watch" are never counted."""
 
 
 class Probe(NamedTuple):
     library: Library
     site: Site
     cookie: int
-    watch_only: bool
-    entry_only: bool
+    entry: Entry
+    part: Part
+
+
+class Linker:
+    """The threads that all processes' links share."""
+
+    def __init__(self) -> None:
+        self.attacher = Workers("attach", lambda: 1)
+        # Side by side, links share some of their grace periods. Each thread counts against the pod's pids.max.
+        self.closer = Workers("detach", lambda: spare_threads(2 * PERF_BUDGET))
+
+    def wait(self) -> None:
+        self.attacher.wait()
+        self.closer.wait()
 
 
 @dataclass(frozen=True, eq=False)
-class _Group:
-    """Probes that can only be detached together."""
-
+class _Link:
     probes: frozenset[Probe]
-    fds: list[int]
+    fd: Future[int]
+
+    @property
+    def error(self) -> BaseException | None:
+        return self.fd.exception() if self.fd.done() else None
 
 
 class Links:
-    def __init__(self, program: Program, closer: Closer, pid: int) -> None:
-        self._program = program
-        self._closer = closer
-        self._pid = pid
-        self._groups: list[_Group] = []
-        self._closing: dict[_Group, list[threading.Event]] = {}
+    def __init__(self, program: Program, linker: Linker, pid: int) -> None:
+        self._program, self._linker, self._pid = program, linker, pid
+        self._links: list[_Link] = []
+        self._closing: dict[_Link, Future[None]] = {}
 
     @property
     def attached(self) -> set[Probe]:
-        return {probe for group in self._groups for probe in group.probes}
+        return {probe for link in self._links if link.fd.done() and not link.error for probe in link.probes}
+
+    @property
+    def attaching(self) -> set[Probe]:
+        return {probe for link in self._links if not link.fd.done() for probe in link.probes}
 
     @property
     def closing(self) -> set[Probe]:
-        self._closing = {group: ends for group, ends in self._closing.items() if not all(e.is_set() for e in ends)}
-        return {probe for group in self._closing for probe in group.probes}
+        self._closing = {link: closed for link, closed in self._closing.items() if not closed.done()}
+        return {probe for link in self._closing for probe in link.probes}
 
-    def detach_all_but(self, wanted: Sequence[Probe]) -> None:
-        """Does not wait. Groups close in the order in which they were attached."""
-        keep = set(wanted)
-        for group in [group for group in self._groups if not group.probes <= keep]:
-            self._close(group)
+    @property
+    def failure(self) -> OSError | None:
+        """Why the kernel refused some probes. A process that has exited is no refusal."""
+        for error in filter(None, (link.error for link in self._links)):
+            if not isinstance(error, OSError):
+                raise error
+            if error.errno != errno.ESRCH:
+                return error
+        return None
+
+    def want(self, probes: Sequence[Probe]) -> bool:
+        """Detaches all others, and attaches those missing in the order given. True if it began to attach any.
+
+        One that is still being detached is left for a later call, since it would fire twice.
+        """
+        # A call whose return probe was refused would look as if it never returned.
+        refused = {
+            probe.site for link in self._links if link.error for probe in link.probes if probe.entry == "on_return"
+        }
+        probes = [probe for probe in probes if probe.entry == "on_return" or probe.site not in refused]
+        wanted = set(probes)
+        for link in [link for link in self._links if not link.probes <= wanted]:
+            self._close(link)
+        there = self.closing.union(*(link.probes for link in self._links))
+        batches: dict[object, list[Probe]] = {}
+        for probe in probes:
+            if probe not in there:
+                key = (probe.library, probe.entry, probe.part) if self._program.method == "multi" else probe
+                batches.setdefault(key, []).append(probe)
+        for batch in batches.values():
+            self._links.append(_Link(frozenset(batch), self._linker.attacher.submit(partial(self._attach, batch))))
+        return bool(batches)
 
     def detach(self, probe: Probe) -> None:
-        for group in [group for group in self._groups if probe in group.probes]:
-            self._close(group)
+        for link in [link for link in self._links if probe in link.probes]:
+            self._close(link)
 
-    def attach(self, wanted: Sequence[Probe]) -> None:
-        """Adds what is missing, apart from probes that are still being detached. Raises OSError."""
-        there = self.attached | self.closing
-        batches: dict[object, list[Probe]] = {}
-        for probe in wanted:
-            if probe not in there:
-                key = (probe.library, probe.watch_only) if self._program.method == "multi" else probe
-                batches.setdefault(key, []).append(probe)
-        for probes in batches.values():
-            group = _Group(frozenset(probes), [])
-            self._groups.append(group)
-            # Returns first, so that every call seen to begin is seen to end.
-            entries: tuple[Entry, ...] = ("on_entry_alone",) if probes[0].entry_only else ("on_return", "on_entry")
-            try:
-                for entry in entries:
-                    group.fds.append(self._link(entry, probes))
-            except OSError:
-                self._close(group)
-                raise
+    def _close(self, link: _Link) -> None:
+        self._links.remove(link)
+        if not link.fd.cancel() and not link.error:
+            self._closing[link] = self._linker.closer.submit(lambda: os.close(link.fd.result()))
 
-    def _close(self, group: _Group) -> None:
-        self._groups.remove(group)
-        self._closing[group] = [self._closer.close(fd) for fd in group.fds]
-
-    def _link(self, entry: Entry, probes: Sequence[Probe]) -> int:
-        program, path = self._program.entry(entry), f"/proc/self/fd/{probes[0].library.file.fd}"
-        places = [(probe.site.offset, probe.cookie) for probe in probes]
+    def _attach(self, probes: Sequence[Probe]) -> int:
+        first = probes[0]
+        program, path = self._program.entry(first.entry), f"/proc/self/fd/{first.library.file.fd}"
+        places, at_return = [(probe.site.offset, probe.cookie) for probe in probes], first.entry == "on_return"
         if self._program.method == "multi":
-            return syscalls.link_multi(program, path, self._pid, places, at_return=entry == "on_return")
-        return syscalls.link_perf(program, path, self._pid, *places[0], at_return=entry == "on_return")
+            return syscalls.link_multi(program, path, self._pid, places, at_return=at_return)
+        return syscalls.link_perf(program, path, self._pid, *places[0], at_return=at_return)

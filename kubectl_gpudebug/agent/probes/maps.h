@@ -16,9 +16,13 @@ struct process {
     u32 pid, id;
     u32 window;        /* changes whenever counting starts again; 0 while it is off */
     u32 watch_window; /* the same for the runtime probes that only watch */
+    u32 skip_returns; /* launches count at entry, so that their return probes can go */
+    u32 return_cost_ns;
     /* Written by the probes. */
-    s64 in_flight;
-    u64 last_return_ns, gap_count, gap_ns, cost_ns, dropped_events, lost_totals;
+    s64 in_flight, launches_in_flight;
+    u64 last_return_ns, gap_count, gap_ns, dropped_events, lost_totals;
+    u64 cost_ns, launch_cost_ns; /* of all probes, and the part of those on launches; also while counting is off */
+    u64 skipped_returns;
     u32 sequence, capturing, events_whole, unused;
 };
 
@@ -28,8 +32,8 @@ struct call {
     u32 window, grid[3], block[3];
     u16 api;
     u8 direction, flags, reached_driver;
-    u8 open; /* counted in process.in_flight */
-    u8 unused[6];
+    u8 open, open_launch; /* counted in process.in_flight, and in process.launches_in_flight */
+    u8 unused[5];
 };
 
 struct thread_key {
@@ -38,7 +42,7 @@ struct thread_key {
 
 struct thread {
     u32 tid, unused;
-    u64 calls, cost_ns, spent_ns[4], gap_ns;
+    u64 calls, skipped_returns, cost_ns, spent_ns[4], gap_ns;
     struct call in[3]; /* by layer, since NCCL and the runtime call the driver */
     u64 words[WORDS];  /* constants, the arguments, then the structure that one of them points at */
 };

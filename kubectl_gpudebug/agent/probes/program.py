@@ -12,7 +12,6 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.probes import layout, syscalls
 from kubectl_gpudebug.agent.probes.compiler import compile_probes, import_bcc
 from kubectl_gpudebug.agent.probes.ring import Ring
-from kubectl_gpudebug.analysis.catalog import linux_kernels
 from kubectl_gpudebug.analysis.catalog.cuda_functions import FUNCTIONS
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.events import EVENT
@@ -25,15 +24,17 @@ _REGISTER_ARGUMENTS = {"x86_64": 6, "aarch64": 8}
 class Program:
     """The loaded programs and their maps."""
 
-    def __init__(self, method: Literal["multi", "perf"], *, single_calls: bool = True) -> None:
-        """Without `single_calls` the probes keep totals alone, and `events` stays empty."""
+    def __init__(
+        self, method: Literal["multi", "perf"], *, single_calls: bool = True, entry_alone: bool = False
+    ) -> None:
+        """Without `single_calls`, `events` stays empty. `entry_alone` adds that program, for a quarter more time."""
         self.method = method
         self._bcc = import_bcc()
         event_ring_bytes = layout.EVENT_RING_BYTES if single_calls else mmap.PAGESIZE
         constants = layout.constants(mmap.PAGESIZE)
         constants |= {"SINGLE_CALLS": single_calls * 1, "EVENT_PAGES": event_ring_bytes // mmap.PAGESIZE}
-        if not linux_kernels.return_probes_are_safe(platform.machine(), platform.release(), seccomp_filtered=True):
-            constants["WITH_ENTRY_ALONE"] = 1  # a quarter of the compile time, so only where it may be needed
+        if entry_alone:
+            constants["WITH_ENTRY_ALONE"] = 1
         try:
             self._module = compile_probes(self._bcc, constants)
         except Exception as error:  # BCC raises nothing more exact

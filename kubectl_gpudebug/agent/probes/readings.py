@@ -63,6 +63,7 @@ class TallyReader:
 class ThreadChange(NamedTuple):
     state: layout.ThreadState
     calls: int
+    skipped_returns: int
     cost_ns: int
     spent_ns: tuple[int, ...]
 
@@ -79,7 +80,8 @@ class ThreadReader:
         for key, state in now.items():
             before = self._last.get(key) or layout.ThreadState()
             spent_ns = tuple(after - earlier for after, earlier in zip(state.spent_ns, before.spent_ns, strict=True))
-            change = ThreadChange(state, state.calls - before.calls, state.cost_ns - before.cost_ns, spent_ns)
+            calls, skipped = state.calls - before.calls, state.skipped_returns - before.skipped_returns
+            change = ThreadChange(state, calls, skipped, state.cost_ns - before.cost_ns, spent_ns)
             by_slot[layout.THREAD_KEY.unpack(key)[0]].append(change)
         self._last = now
         return by_slot

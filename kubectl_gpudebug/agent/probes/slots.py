@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 from kubectl_gpudebug.agent.probes import calibration, layout, perf_budget
 from kubectl_gpudebug.agent.probes.program import Program
@@ -70,7 +70,7 @@ class Slots:
         self._lock = threading.Lock()
         # Round robin, so that a slot is not reused while its last owner's probes are being detached.
         self._free = deque(slot for slot in range(layout.MAX_PROCESSES) if slot != calibration.SLOT)
-        self._is_active: dict[int, Callable[[], bool]] = {}
+        self._in_budget: list[int] = []
         self._lookups: dict[int, deque[bytes]] = {}
 
     def take(self) -> int | None:
@@ -79,6 +79,7 @@ class Slots:
                 return None
             slot = self._free.popleft()
             self._lookups[slot] = deque(maxlen=_MOST_LOOKUPS)
+            self._in_budget.append(slot)
             return slot
 
     def give_back(self, slot: int) -> None:
@@ -87,19 +88,14 @@ class Slots:
             del self._lookups[slot]
             self._free.append(slot)
 
-    def join_budget(self, slot: int, is_active: Callable[[], bool]) -> None:
-        with self._lock:
-            self._is_active[slot] = is_active
-
     def leave_budget(self, slot: int) -> None:
         with self._lock:
-            self._is_active.pop(slot, None)
+            self._in_budget = [each for each in self._in_budget if each != slot]
 
     def perf_shares(self) -> dict[int, int]:
         """By slot. The kernel detaches perf events one at a time for the whole node, so there is one budget."""
         with self._lock:
-            shares = perf_budget.perf_shares([is_active() for is_active in self._is_active.values()])
-            return dict(zip(self._is_active, shares, strict=True))
+            return dict(zip(self._in_budget, perf_budget.perf_shares(len(self._in_budget)), strict=True))
 
     def drain_lookups(self, slots: Iterable[int]) -> bytes:
         with self._lock:

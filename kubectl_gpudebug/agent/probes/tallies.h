@@ -4,8 +4,10 @@
 
 static __always_inline void add(struct tally *tally, u64 count, u64 ns, u64 bytes) {
     __sync_fetch_and_add(&tally->count, count);
-    __sync_fetch_and_add(&tally->ns, ns);
-    __sync_fetch_and_add(&tally->bytes, bytes);
+    if (!__builtin_constant_p(ns) || ns)
+        __sync_fetch_and_add(&tally->ns, ns);
+    if (!__builtin_constant_p(bytes) || bytes)
+        __sync_fetch_and_add(&tally->bytes, bytes);
 }
 
 static __always_inline void add_total(struct process *process, struct tally_key *key, u64 count, u64 ns, u64 bytes) {

@@ -70,7 +70,6 @@ static __always_inline void send_event(struct process *process, struct thread *t
                                        u64 duration_ns, u32 code) {
     u64 gap_us = thread->gap_ns / 1000;
     thread->gap_ns = 0;
-    process->sequence++;
     struct event *event = events.ringbuf_reserve(sizeof(struct event));
     if (!event) {
         __sync_fetch_and_add(&process->dropped_events, 1);
@@ -95,16 +94,20 @@ static __always_inline void send_event(struct process *process, struct thread *t
         .process = process->id,
         .code = code,
         .direction = call->direction,
-        .flags = (call->flags & (FLAG_CAPTURED | FLAG_UNTIMED)) | (~process->events_whole & FLAG_AFTER_PAUSE),
+        .flags = (call->flags & (FLAG_CAPTURED | FLAG_UNTIMED | FLAG_RETURN_SKIPPED)) |
+                 (~process->events_whole & FLAG_AFTER_PAUSE),
     };
     process->events_whole = FLAG_AFTER_PAUSE;
     /* Waking the agent costs the target ten times what the probe does, so the agent drains on a timer. */
     events.ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 }
 
+/* `launch_at_entry` is a constant, so that the compiler drops all that such a call does not need. */
 static __always_inline void count_call(u16 slot, struct process *process, struct function *function,
-                                       struct thread *thread, struct call *call, u64 duration_ns, u32 code) {
-    if (function->operation == OPERATION_CAPTURE) {
+                                       struct thread *thread, struct call *call, u64 duration_ns, u32 code,
+                                       bool launch_at_entry) {
+    u8 operation = launch_at_entry ? OPERATION_LAUNCH : function->operation;
+    if (operation == OPERATION_CAPTURE) {
         struct capture_key capture = capture_of(slot, process, thread, call);
         u8 yes = 1;
         if (function->form == FORM_END) {
@@ -113,7 +116,7 @@ static __always_inline void count_call(u16 slot, struct process *process, struct
             captures.update(&capture, &yes);
             process->capturing = 1;
         }
-    } else if (process->capturing && function->stream_at && function->operation != OPERATION_SYNC) {
+    } else if (process->capturing && function->stream_at && operation != OPERATION_SYNC) {
         struct capture_key capture = capture_of(slot, process, thread, call);
         if (captures.lookup(&capture))
             call->flags |= FLAG_CAPTURED;
@@ -122,25 +125,29 @@ static __always_inline void count_call(u16 slot, struct process *process, struct
         call->flags |= FLAG_FAILED;
 
     struct tally_key key = {.slot = slot, .flags = call->flags};
-    if (function->operation == OPERATION_LAUNCH) {
+    if (operation == OPERATION_LAUNCH) {
         key.kind = TALLY_KERNEL;
+        key.api = call->api;
         key.a = call->subject;
         key.b = PAGE_OF(call->caller);
         add_detail(process, &key, 1, 0);
-    } else if (function->operation != OPERATION_GRAPH) {
+    } else if (operation != OPERATION_GRAPH) {
         if (function->form == FORM_BATCH)
             count_batch(process, &key, FORM_BATCH, call);
         else if (function->form == FORM_BATCH_3D)
             count_batch(process, &key, FORM_BATCH_3D, call);
-        else if (function->operation == OPERATION_COPY)
+        else if (operation == OPERATION_COPY)
             count_copy(process, &key, call->direction, call->src, call->dst, call->size);
         call->subject = call->size;
     }
     key = (struct tally_key){
         .slot = slot, .api = call->api, .kind = TALLY_CALL, .flags = call->flags, .detail = bucket_of(duration_ns),
         .a = code};
-    add_total(process, &key, 1, duration_ns, call->size);
+    /* With no duration and no code, the kernel's tally says it all. */
+    if (!launch_at_entry)
+        add_total(process, &key, 1, duration_ns, call->size);
     thread->calls++;
+    __sync_fetch_and_add(&process->sequence, 1);
     if (SINGLE_CALLS)
         send_event(process, thread, call, duration_ns, code);
 }
@@ -171,25 +178,38 @@ static __always_inline void pair_with_runtime(u16 slot, struct process *process,
     }
 }
 
-static __always_inline void begin(struct pt_regs *ctx, u64 cookie) {
+static __always_inline void charge(struct process *process, struct thread *thread, u64 cookie, u64 cost_ns) {
+    thread->cost_ns += cost_ns;
+    process->cost_ns += cost_ns;
+    process->launch_cost_ns += cookie & COOKIE_LAUNCH ? cost_ns : 0;
+}
+
+static __always_inline void leave_flight(struct process *process, struct call *call) {
+    if (call->open)
+        __sync_fetch_and_add(&process->in_flight, -1);
+    if (call->open_launch)
+        __sync_fetch_and_add(&process->launches_in_flight, -1);
+}
+
+static __always_inline void begin(struct pt_regs *ctx, u64 cookie, bool may_skip_return) {
     u32 slot = COOKIE_SLOT(cookie), index = COOKIE_FUNCTION(cookie);
     struct process *process = processes.lookup(&slot);
     struct function *function = functions.lookup(&index);
     if (!process || !function)
         return;
-    u32 window = cookie & COOKIE_WATCH_ONLY ? process->watch_window : process->window;
-    if (!window)
-        return;
     struct thread *thread = current_thread(slot, process, true);
     struct call *call = thread ? call_at(thread, function->layer) : NULL;
     if (!call)
         return;
-    thread->cost_ns += COOKIE_COST_NS(cookie);
-    process->cost_ns += COOKIE_COST_NS(cookie);
+    charge(process, thread, cookie, COOKIE_COST_NS(cookie));
+    u32 window = cookie & COOKIE_WATCH_ONLY ? process->watch_window : process->window;
+    if (!window)
+        return;
 
     /* Of two nested calls in one layer the inner one counts, and it takes over the outer one's place. */
-    if (!in_flight(process, call))
-        call->open = 0;
+    if (in_flight(process, call))
+        leave_flight(process, call);
+    call->open = call->open_launch = 0;
     read_call(ctx, cookie, function, thread, call);
     if (function->layer == LAYER_DRIVER)
         pair_with_runtime(slot, process, function, thread, call);
@@ -200,9 +220,20 @@ static __always_inline void begin(struct pt_regs *ctx, u64 cookie) {
     if ((cookie & COOKIE_WATCH_ONLY) || function->operation == OPERATION_OTHER)
         return;
     end_gap(process, thread, call->start_ns);
-    if (!call->open) {
-        call->open = 1;
-        __sync_fetch_and_add(&process->in_flight, 1);
+    if (may_skip_return && (cookie & COOKIE_LAUNCH) && process->skip_returns) {
+        call->cookie = 0;
+        call->flags |= FLAG_UNTIMED | FLAG_RETURN_SKIPPED;
+        process->last_return_ns = call->start_ns;
+        process->skipped_returns++;
+        thread->skipped_returns++;
+        count_call(slot, process, function, thread, call, 0, 0, true);
+        return;
+    }
+    call->open = 1;
+    __sync_fetch_and_add(&process->in_flight, 1);
+    if (cookie & COOKIE_LAUNCH) {
+        call->open_launch = 1;
+        __sync_fetch_and_add(&process->launches_in_flight, 1);
     }
 }
 
@@ -214,7 +245,11 @@ static __always_inline void finish(u64 cookie, u32 code) {
         return;
     struct thread *thread = current_thread(slot, process, false);
     struct call *call = thread ? call_at(thread, function->layer) : NULL;
-    if (!call || call->cookie != cookie)
+    if (!call)
+        return;
+    if (!(cookie & COOKIE_ENTRY_ONLY))
+        charge(process, thread, cookie, process->return_cost_ns);
+    if (call->cookie != cookie)
         return;
     bool current = in_flight(process, call);
     call->cookie = 0;
@@ -227,10 +262,9 @@ static __always_inline void finish(u64 cookie, u32 code) {
         call->flags |= FLAG_UNTIMED;
     if (function->layer == LAYER_NCCL && code == NCCL_IN_PROGRESS)
         code = 0;
-    if (call->open) {
+    if (call->open)
         process->last_return_ns = now_ns;
-        __sync_fetch_and_add(&process->in_flight, -1);
-    }
+    leave_flight(process, call);
 
     if (function->operation == OPERATION_OTHER) {
         if (!code)
@@ -245,12 +279,12 @@ static __always_inline void finish(u64 cookie, u32 code) {
         /* A collective's time is counted in the launch that it makes. */
         if (function->layer != LAYER_NCCL)
             thread->spent_ns[(SPENT_BY_OPERATION >> (function->operation & 15) * 2) & 3] += duration_ns;
-        count_call(slot, process, function, thread, call, duration_ns, SATURATE(code, 0xffff));
+        count_call(slot, process, function, thread, call, duration_ns, SATURATE(code, 0xffff), false);
     }
 }
 
 int on_entry(struct pt_regs *ctx) {
-    begin(ctx, bpf_get_attach_cookie(ctx));
+    begin(ctx, bpf_get_attach_cookie(ctx), true);
     return 0;
 }
 
@@ -260,10 +294,10 @@ int on_return(struct pt_regs *ctx) {
 }
 
 #ifdef WITH_ENTRY_ALONE
-/* For kernels on which a return probe would kill the target. */
+/* For a target that must have no return probe. */
 int on_entry_alone(struct pt_regs *ctx) {
     u64 cookie = bpf_get_attach_cookie(ctx);
-    begin(ctx, cookie);
+    begin(ctx, cookie, false);
     finish(cookie, 0);
     return 0;
 }

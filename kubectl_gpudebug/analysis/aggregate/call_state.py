@@ -35,7 +35,9 @@ def call_state_at(at_ns: int, process: int, batch: EventBatch, apis: Sequence[Ap
     first = min(events)
     launcher = next((each for each in events if api_at(apis, each.api).operation in ("launch", "graph")), first)
     in_stall = first.gap_us * 1000 >= GAP_NS and 0 < first.start_ns - at_ns <= first.gap_us * 1000
-    trusted = not first.flags & (EventFlag.AFTER_PAUSE | EventFlag.UNTIMED)
+    # Without return probes, a wait in a call looks like a gap.
+    waits_timed = not first.flags & EventFlag.UNTIMED or first.flags & EventFlag.RETURN_SKIPPED
+    trusted = waits_timed and not first.flags & EventFlag.AFTER_PAUSE
     return CallState("stall" if in_stall and trusted else "other", launcher.tid)
 
 

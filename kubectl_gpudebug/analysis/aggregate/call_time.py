@@ -38,6 +38,7 @@ class CallTime:
     def __init__(self) -> None:
         self.traced_ns = self.present_ns = self.calls = self.gap_count = 0
         self.timed = False
+        self.rate_factor = 1.0  # corrects a rate of calls for traced time being no fair sample
         self._gap_ns = self._silent_ns = self._open_silence_ns = 0
         self._longest_silence_ns = 0
         self._copy_ns = self._slowest_copy_ns = 0.0
@@ -73,6 +74,9 @@ class CallTime:
 
     def per_s(self, count: float) -> float:
         return round(count * 1e9 / self.traced_ns, 2)
+
+    def calls_per_s(self, count: float) -> float:
+        return self.per_s(count * self.rate_factor)
 
     def shares(self) -> Shares:
         silent = self._silent_ns / self.traced_ns
@@ -111,7 +115,7 @@ class CallTime:
         launch, copy, sync, memory = (part / 10 for part in permille)
         return ThreadTime(
             tid=tid,
-            calls_per_s=self.per_s(spent["calls"]),
+            calls_per_s=self.calls_per_s(spent["calls"]),
             launch_pct=launch,
             copy_pct=copy,
             sync_pct=sync,

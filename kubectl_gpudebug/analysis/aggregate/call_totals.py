@@ -3,14 +3,29 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kubectl_gpudebug.analysis.aggregate.kernel_handles import OTHER, Kernel, KernelNames
+from kubectl_gpudebug.analysis.aggregate.untraced_time import Coverage, TracedTime
 from kubectl_gpudebug.records.apis import Api, api_at
-from kubectl_gpudebug.records.totals import BUCKETS_PER_DOUBLING, Direction, HostMemory, ProcessTotals
+from kubectl_gpudebug.records.totals import BUCKETS_PER_DOUBLING, Direction, HostMemory, ProcessTotals, UnseenCalls
 
 MAX_KERNELS = 4096
 MAX_ERRORS = 256
 _MAX_ERROR_NAME = 100
+
+ErrorKey = tuple[str, int, str]
+
+
+class Unseen(NamedTuple):
+    """The calls that untraced time is thought to have held, for each one observed."""
+
+    likely: float = 0.0
+    least: float = 0.0
+    most: float = 0.0
+
+
+_NONE_UNSEEN = Unseen()
 
 
 @dataclass(slots=True)
@@ -18,10 +33,14 @@ class Count:
     observed: int = 0
     # What untraced time is thought to have held. Only merging fills it in, as each process has its own coverage.
     unseen: float = 0.0
+    least_unseen: float = 0.0
+    most_unseen: float = 0.0
 
-    def merge(self, other: "Count", unseen_share: float) -> None:
+    def merge(self, other: "Count", unseen: Unseen) -> None:
         self.observed += other.observed
-        self.unseen += other.unseen + other.observed * unseen_share
+        self.unseen += other.unseen + other.observed * unseen.likely
+        self.least_unseen += other.least_unseen + other.observed * unseen.least
+        self.most_unseen += other.most_unseen + other.observed * unseen.most
 
 
 @dataclass(slots=True)
@@ -33,8 +52,8 @@ class CallTally:
     total_ns: int = 0
     histogram: Counter[int] = field(default_factory=Counter)
 
-    def merge(self, other: "CallTally", unseen_share: float) -> None:
-        self.count.merge(other.count, unseen_share)
+    def merge(self, other: "CallTally", unseen: Unseen) -> None:
+        self.count.merge(other.count, unseen)
         self.errors += other.errors
         self.captured += other.captured
         self.size_bytes += other.size_bytes
@@ -52,9 +71,9 @@ class KernelTally:
         if gpu_ns is not None:
             self.gpu_ns = (self.gpu_ns or 0) + max(0, gpu_ns)
 
-    def merge(self, other: "KernelTally", unseen_share: float) -> None:
+    def merge(self, other: "KernelTally", unseen: Unseen) -> None:
         self.add_gpu_time(other.gpu_ns)
-        self.count.merge(other.count, unseen_share)
+        self.count.merge(other.count, unseen)
         self.captured += other.captured
 
 
@@ -66,9 +85,9 @@ class CopyTally:
     inferred: int = 0
     bytes_by_memory: Counter[HostMemory] = field(default_factory=Counter)
 
-    def merge(self, other: "CopyTally", unseen_share: float) -> None:
-        self.count.merge(other.count, unseen_share)
-        self.size_bytes.merge(other.size_bytes, unseen_share)
+    def merge(self, other: "CopyTally", unseen: Unseen) -> None:
+        self.count.merge(other.count, unseen)
+        self.size_bytes.merge(other.size_bytes, unseen)
         self.failed_bytes += other.failed_bytes
         self.inferred += other.inferred
         self.bytes_by_memory.update(other.bytes_by_memory)
@@ -78,31 +97,25 @@ class Tally:
     """Rows hold values, not indexes, so that tallies from different agents can merge."""
 
     def __init__(self) -> None:
-        self.traced_ns = 0
-        self.present_ns = 0
+        self.coverage = Coverage()
+        self.has_range = False
         self.calls: defaultdict[Api, CallTally] = defaultdict(CallTally)
         self.copies: defaultdict[Direction, CopyTally] = defaultdict(CopyTally)
-        self.errors: defaultdict[tuple[str, int, str], Count] = defaultdict(Count)
+        self.errors: defaultdict[ErrorKey, Count] = defaultdict(Count)
         self.kernels: defaultdict[Kernel, KernelTally] = defaultdict(KernelTally)
 
-    @property
-    def coverage_pct(self) -> float | None:
-        if not self.present_ns:
-            return None
-        # Rounded down, so that 100 means that nothing was missed.
-        return self.traced_ns * 10_000 // self.present_ns / 100
-
-    def merge(self, other: "Tally", unseen_share: float = 0.0) -> None:
-        self.traced_ns += other.traced_ns
-        self.present_ns += other.present_ns
+    def merge(self, other: "Tally", unseen: Unseen = _NONE_UNSEEN) -> None:
+        self.coverage.add(other.coverage.users, uses_cuda=True)
+        self.coverage.add(other.coverage.others, uses_cuda=False)
+        self.has_range |= other.has_range
         for api, call in other.calls.items():
-            self.calls[api].merge(call, unseen_share)
+            self.calls[api].merge(call, unseen)
         for direction, copy in other.copies.items():
-            self.copies[direction].merge(copy, unseen_share)
+            self.copies[direction].merge(copy, unseen)
         for error, count in other.errors.items():
-            self._error_row(*error).merge(count, unseen_share)
+            self._error_row(*error).merge(count, unseen)
         for kernel, launches in other.kernels.items():
-            self._kernel_row(kernel).merge(launches, unseen_share)
+            self._kernel_row(kernel).merge(launches, unseen)
 
     def _kernel_row(self, kernel: Kernel) -> KernelTally:
         return self.kernels[kernel if len(self.kernels) < MAX_KERNELS or kernel in self.kernels else OTHER]
@@ -115,16 +128,58 @@ class Tally:
 class ProcessTally(Tally):
     def __init__(self, process: int, names: KernelNames) -> None:
         super().__init__()
+        self.time = TracedTime()
         self._process = process
         self._names = names
         self._awaiting_name: defaultdict[int, KernelTally] = defaultdict(KernelTally)
+        self._unseen: UnseenCalls | None = None
+        # By function, over the intervals in which only some of its calls were timed.
+        self._sampled_calls: Counter[str] = Counter()
+        self._sampled_returns: Counter[str] = Counter()
+        self._sampled_errors: Counter[ErrorKey] = Counter()
+
+    @property
+    def unseen(self) -> Unseen:
+        """The load triggers the pauses, so scaling by coverage is biased. It is for agents that give no estimate."""
+        if self._unseen is None:
+            return Unseen(self.time.untraced_ns / self.time.traced_ns if self.time.traced_ns else 0.0)
+        observed = max(1, sum(row.count.observed for row in self.calls.values()))
+        likely = max(0, self._unseen.likely)
+        least, most = max(0, min(self._unseen.least, likely)), max(self._unseen.most, likely)
+        return Unseen(likely / observed, least / observed, most / observed)
+
+    @property
+    def unseen_per_ns(self) -> float:
+        """Of untraced time, by the agent's estimate."""
+        return max(0, self._unseen.likely) / max(1, self.time.untraced_ns) if self._unseen else 0.0
+
+    @property
+    def rate_factor(self) -> float:
+        """The rate of calls over all of the time, as a multiple of that in the traced time."""
+        if self._unseen is None or not self.time.present_ns:
+            return 1.0
+        return (1 + self.unseen.likely) * self.time.traced_ns / self.time.present_ns
+
+    def retract(self, duration_ns: int) -> None:
+        """Forget the last of the time so far, which is about to be reported again as untraced."""
+        if (duration_ns := min(duration_ns, self.time.present_ns)) > 0:
+            left_ns = self.time.present_ns - duration_ns
+            self.time = TracedTime(self.time.traced_ns * left_ns // self.time.present_ns, left_ns)
 
     def add(self, totals: ProcessTotals, apis: Sequence[Api]) -> None:
-        traced_ns = max(0, totals.traced_ns)
-        self.traced_ns += traced_ns
-        self.present_ns += max(traced_ns, totals.present_ns)
+        self.time.add(totals.traced_ns, totals.present_ns)
+        if change := totals.unseen:
+            was = self._unseen or UnseenCalls()
+            self._unseen = UnseenCalls(was.likely + change.likely, was.least + change.least, was.most + change.most)
+            self.has_range = True
+        sampled = set()
         for call in totals.calls:
-            row = self.calls[api_at(apis, call.api)]
+            api = api_at(apis, call.api)
+            if 0 <= (timed := sum(count for _, count in call.histogram)) < call.count:
+                sampled.add(call.api)
+                self._sampled_calls[api.name] += call.count
+                self._sampled_returns[api.name] += timed
+            row = self.calls[api]
             row.count.observed += max(0, call.count)
             row.captured += max(0, call.captured)
             row.size_bytes += max(0, call.size_bytes)
@@ -136,6 +191,8 @@ class ProcessTally(Tally):
             api = api_at(apis, error.api)
             self.calls[api].errors += max(0, error.count)
             self._error_row(api.name, error.code, error.name).observed += max(0, error.count)
+            if error.api in sampled and (key := (api.name, error.code, error.name)) in self.errors:
+                self._sampled_errors[key] += max(0, error.count)
         for copy in totals.copies:
             copies = self.copies[copy.direction]
             copies.count.observed += max(0, copy.count)
@@ -153,13 +210,17 @@ class ProcessTally(Tally):
         """Credit a handle's launches to the name it has now, since the driver may reuse it for another kernel."""
         kernel = self._names.find(self._process, handle)
         if kernel.named and handle in self._awaiting_name:
-            self._kernel_row(kernel).merge(self._awaiting_name.pop(handle), 0.0)
+            self._kernel_row(kernel).merge(self._awaiting_name.pop(handle), _NONE_UNSEEN)
 
-    def add_to(self, total: Tally) -> None:
-        unseen_share = (self.present_ns - self.traced_ns) / self.traced_ns if self.traced_ns else 0.0
-        total.merge(self, unseen_share)
+    def add_to(self, total: Tally, *, uses_cuda: bool = True) -> None:
+        unseen = self.unseen
+        total.merge(self, unseen)
+        total.coverage.add(self.time, uses_cuda=uses_cuda)
+        for key, count in self._sampled_errors.items():
+            if timed := self._sampled_returns[key[0]]:
+                total._error_row(*key).unseen += count * (self._sampled_calls[key[0]] / timed - 1) * (1 + unseen.likely)
         for handle, launches in self._awaiting_name.items():
-            total._kernel_row(self._names.find(self._process, handle)).merge(launches, unseen_share)
+            total._kernel_row(self._names.find(self._process, handle)).merge(launches, unseen)
 
     def _handle_row(self, handle: int) -> KernelTally:
         kernel = self._names.find(self._process, handle)

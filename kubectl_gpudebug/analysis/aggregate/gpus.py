@@ -6,6 +6,7 @@ from collections.abc import Set
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.gpu_sharing import Tenants
+from kubectl_gpudebug.analysis.aggregate.reading_gaps import GpuGaps
 from kubectl_gpudebug.analysis.model.limits import MAX_GPUS
 from kubectl_gpudebug.analysis.model.readings import Mean, plausible
 from kubectl_gpudebug.analysis.model.summary import GpuSummary, XidSummary
@@ -29,6 +30,7 @@ class GpuReadings:
         self._throttle_reasons: list[str] | None = None
         self._xids: Counter[int] = Counter()
         self._tenants = Tenants()
+        self.gaps = GpuGaps()
 
     def add(self, record: Gpu | GpuSample | Xid) -> None:
         if isinstance(record, Gpu):
@@ -37,6 +39,13 @@ class GpuReadings:
             self._add_sample(record)
         elif len(self._xids) < _MAX_XID_CODES or record.code in self._xids:
             self._xids[record.code] += 1
+
+    def advance(self, start_ns: int, end_ns: int, own_pids: Set[int]) -> None:
+        self._tenants.claim(own_pids)
+        self.gaps.advance(start_ns, end_ns)
+        if self.history and self.gaps.any.silent:
+            # Whoever shows the last reading then shows none, and a chart has a break.
+            self.history.append(GpuSample(self.details.uuid, self.history[-1].at_ns))
 
     def summary(self, own_pids: Set[int] = frozenset()) -> GpuSummary:
         gpu = self.details
@@ -65,6 +74,7 @@ class GpuReadings:
             own_utilization_pct=shares.own_utilization_pct,
             others_utilization_pct=shares.others_utilization_pct,
             others_memory_bytes=shares.others_memory_bytes,
+            coverage_pct=self.gaps.coverage_pct,
         )
 
     def _add_sample(self, sample: GpuSample) -> None:
@@ -75,6 +85,7 @@ class GpuReadings:
             temperature_c=plausible(sample.temperature_c),
         )
         self.history.append(replace(sample, processes=None))
+        self.gaps.add(sample)
         self._tenants.add(sample)
         self.utilization.add(sample.utilization_pct)
         self._power.add(sample.power_w)
@@ -101,6 +112,15 @@ class Gpus:
             self.by_uuid[record.uuid] = GpuReadings(record.uuid)
         self.by_uuid[record.uuid].add(record)
 
+    def advance(self, start_ns: int, end_ns: int, own_pids: Set[int]) -> frozenset[str]:
+        """Ends an interval, whose times count from the start of the trace. Returns the GPUs that gave utilisation."""
+        for gpu in self.by_uuid.values():
+            gpu.advance(start_ns, end_ns, own_pids)
+        return frozenset(uuid for uuid, gpu in self.by_uuid.items() if gpu.gaps.gives("utilisation"))
+
+    def lists(self, pid: int | None) -> bool:
+        return any(pid in (gpu.memory_by_pid or ()) for gpu in self.by_uuid.values())
+
     def readings(self) -> dict[str, tuple[float, int]]:
         """For each GPU, the sum and the number of its utilisation readings so far."""
         means = {uuid: gpu.utilization for uuid, gpu in self.by_uuid.items()}
@@ -121,7 +141,7 @@ class Gpus:
         }
         if not held:
             return None, None
-        sizes = [size for size in held.values() if size is not None]
+        sizes = [size for uuid, size in held.items() if size is not None and self.by_uuid[uuid].gaps.gives("process")]
         return tuple(held), sum(sizes) if len(sizes) == len(held) else None
 
 

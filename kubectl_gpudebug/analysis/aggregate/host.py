@@ -2,11 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost, ThreadState
+from kubectl_gpudebug.analysis.model.host import BUSY_CORES, HostSummary, ProcessHost, ThreadState
 from kubectl_gpudebug.analysis.model.readings import plausible
 from kubectl_gpudebug.records.host import HostSample, Origin, ProcessLoad, ThreadLoad
 
@@ -18,7 +19,7 @@ _MAX_LISTED = 32
 _MAX_TEXT = 300
 _LISTED_THREADS = 8
 _LISTED_PROGRAMS = 5
-_BUSY_CORES = 0.05
+_COMMAND_PROCESSES = 2  # a shell and its command, which a job may run now and then
 _STATES = {"R": "running", "D": "disk", "T": "stopped", "t": "stopped"}
 
 
@@ -81,7 +82,7 @@ class ProcessLoads:
         self._rates = _Rates()
         self._duration_ns = 0
         self._thread_count: int | None = None
-        self._workers: int | None = None
+        self._workers_ns: Counter[int] = Counter()  # for how long there were so many, if any
         self._threads: dict[int, _Thread] = {}
 
     def set_origin(self, origin: Origin) -> None:
@@ -89,7 +90,10 @@ class ProcessLoads:
 
     def add(self, load: ProcessLoad, duration_ns: int) -> None:
         self._duration_ns += duration_ns
-        self._thread_count, self._workers = load.thread_count, load.workers
+        self._thread_count = load.thread_count
+        if load.workers > 0:
+            self._workers_ns[load.workers] += duration_ns
+            _trim(self._workers_ns)
         self._rates.add(duration_ns, cpu=load.cpu_ns, workers=load.workers_cpu_ns)
         for thread in load.threads[:_MAX_THREADS]:
             # The thread that was listed longest ago makes room.
@@ -105,10 +109,18 @@ class ProcessLoads:
             cpu_used_cores=self._rates.cores("cpu"),
             thread_count=self._thread_count,
             threads=tuple(sorted(threads, key=lambda thread: -thread.cpu_pct)),
-            workers=self._workers,
+            workers=self._usual_workers() if self._duration_ns else None,
             workers_cpu_cores=self._rates.cores("workers"),
             origin=self._origin,
         )
+
+    def _usual_workers(self) -> int:
+        """The median while there are any, since a loader forks them anew for each epoch."""
+        there_ns, counts = self._workers_ns.total(), sorted(self._workers_ns)
+        sums_ns = accumulate(self._workers_ns[count] for count in counts)
+        usual = next((count for count, sum_ns in zip(counts, sums_ns, strict=True) if 2 * sum_ns >= there_ns), 0)
+        passing = 2 * there_ns < self._duration_ns and (self._rates.cores("workers") or 0) < BUSY_CORES
+        return 0 if passing and usual <= _COMMAND_PROCESSES else usual
 
 
 class ContainerLoad:
@@ -140,7 +152,7 @@ class ContainerLoad:
             host_network=last.host_network,
             shm_used_bytes=last.shm_used_bytes,
             shm_total_bytes=last.shm_total_bytes,
-            busy_programs=tuple((name, round(cores, 2)) for name, cores in programs if cores >= _BUSY_CORES),
+            busy_programs=tuple((name, round(cores, 2)) for name, cores in programs if cores >= BUSY_CORES),
         )
 
     def add(self, sample: HostSample) -> None:

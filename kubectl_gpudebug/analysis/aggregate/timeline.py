@@ -37,11 +37,13 @@ class Timeline:
         self._open.host_bytes.update({kind: max(0, size) for kind, size in sizes.items() if size is not None})
 
     def add_interval(self, interval: Interval, apis: Sequence[Api]) -> None:
+        """`interval` is as `Processes.of_users` gives it."""
         span = self._open
         span.duration_ns += interval.length_ns
         for totals in interval.processes:
             span.traced_ns += max(0, totals.traced_ns)
             span.present_ns += max(0, totals.traced_ns, totals.present_ns)
+            span.add_unseen(totals.unseen.likely if totals.unseen else None)
             span.gap_ns += max(0, totals.gap_ns)
             span.errors += sum(max(0, error.count) for error in totals.errors)
             for call in totals.calls:

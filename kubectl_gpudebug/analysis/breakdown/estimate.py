@@ -1,5 +1,6 @@
 """The time split of a live trace, estimated: which process feeds which GPU, and how each GPU's idle time divides."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.gpus import Gpus
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess
+from kubectl_gpudebug.analysis.aggregate.read_time import LEAST_READ_SHARE
 from kubectl_gpudebug.analysis.breakdown.call_sample import EventSample
 from kubectl_gpudebug.analysis.breakdown.kernel_lengths import Family, family_of
 from kubectl_gpudebug.analysis.breakdown.process_estimate import Model, pace_of, split
@@ -18,6 +20,7 @@ from kubectl_gpudebug.records.trace import KernelName
 
 ACTIVE_PCT = 1.0
 _ALIKE_PCT = 10.0
+_UNKNOWN_PCT = math.inf
 _REFIT_GROWTH = 1.25
 _MAX_KERNELS = 16_384
 
@@ -55,28 +58,39 @@ class Estimator:
 
     def breakdown(self, gpus: Gpus) -> Breakdown:
         busy = {uuid: total / count for uuid, (total, count) in gpus.readings().items()}
+        coverages = {uuid: gpu.gaps.coverage_pct for uuid, gpu in gpus.by_uuid.items()}
+        partly_read = {uuid: pct / 100 for uuid, pct in coverages.items() if pct is not None and pct < 100}
+        # A GPU that gives no utilisation is still fed, and may be the least busy.
+        busy = {uuid: busy.get(uuid, _UNKNOWN_PCT) for uuid in gpus.by_uuid} if busy else {}
         traced = {id: process for id, process in self._processes.listed.items() if process.time.traced_ns}
         held = {id: gpus.used_by(process.nvml_pid)[0] for id, process in traced.items()}
         callers = {id: process for id, process in traced.items() if process.time.calls}
         fed = _fed_gpus(held, set(callers), busy)
-        paces = {id: self._pace(id, _surely_fed(fed[id], busy, held[id], len(callers))) for id in traced}
+        paces = {}
+        for id, process in traced.items():
+            own = _surely_fed(fed[id], busy, held[id], len(callers))
+            read = all(process.read_time.is_typical(uuid) for uuid in fed[id] if uuid in partly_read)
+            paces[id] = replace(self._pace(id, own if read else None), gpu_uuid=own)
         times = {}
         for uuid, busy_pct in busy.items():
             feeders = [id for id in traced if uuid in fed[id]]
             if feeders:
                 id = max(feeders, key=lambda id: traced[id].time.calls)
                 paces[id] = replace(paces[id], main_feeder=True)
-                times[uuid] = self._gpu_time(busy_pct, traced[id], paces[id])
+                read = busy_pct != _UNKNOWN_PCT and partly_read.get(uuid, 1) >= LEAST_READ_SHARE
+                times[uuid] = self._gpu_time(busy_pct, traced[id], paces[id]) if read else TimeSplit()
         if callers and not busy:
             id = max(callers, key=lambda id: callers[id].time.calls)
             paces[id] = replace(paces[id], main_feeder=True)
         in_use = {uuid for id in callers for uuid in fed[id]}
         active = [uuid for uuid in times if uuid in in_use] or list(times)
-        return Breakdown(times[min(active, key=busy.__getitem__)] if active else TimeSplit(), times, paces)
+        unread = (uuid for uuid in active if uuid in partly_read or busy[uuid] == _UNKNOWN_PCT)
+        known = active and all(times[uuid].gpu_busy_pct is not None for uuid in unread)
+        return Breakdown(times[min(active, key=busy.__getitem__)] if known else TimeSplit(), times, paces)
 
     def steps_per_s(self, id: int) -> float | None:
         time, (model, _) = self._processes.listed[id].time, self._models.get(id, (None, {}))
-        return time.per_s(time.calls / model.calls_per_step) if model and model.calls_per_step else None
+        return time.calls_per_s(time.calls / model.calls_per_step) if model and model.calls_per_step else None
 
     def _pace(self, id: int, uuid: str | None) -> ProcessPace:
         process = self._processes.listed[id]
@@ -89,14 +103,14 @@ class Estimator:
             (total, count), (total_before, count_before) = until[uuid], first.get(uuid, (0.0, 0))
             return (total - total_before) / (count - count_before) if count > count_before else None
 
-        return replace(pace_of(process.time, model, busy_pct(last), busy_pct(modelled)), gpu_uuid=uuid)
+        return pace_of(process.time, model, busy_pct(last), busy_pct(modelled))
 
     def _gpu_time(self, busy_pct: float, feeder: TracedProcess, pace: ProcessPace) -> TimeSplit:
         """Idle time divides as it does for the process that makes most calls. While that is absent, it is a stall."""
         time = pace.time
         if time.gpu_busy_pct is None or time.between_calls_pct is None:
             return TimeSplit()
-        present = min(1.0, feeder.time.present_ns / max(1, self._duration_ns))
+        present = min(1.0, feeder.tally.time.present_ns / max(1, self._duration_ns))
         idle_pct = min(100 - busy_pct, 100 * present) if present > 0.9 else (100 - time.gpu_busy_pct) * present
         return split(busy_pct, idle_pct * time.between_calls_pct / max(0.1, 100 - time.gpu_busy_pct))
 
@@ -117,6 +131,6 @@ def _fed_gpus(
 
 def _surely_fed(fed: list[str], busy: Mapping[str, float], held: Sequence[str] | None, callers: int) -> str | None:
     """Older drivers do not say which process has which GPU. That matters only if there are several, and they differ."""
-    if fed and (held or callers <= 1 or busy[fed[-1]] - busy[fed[0]] <= _ALIKE_PCT):
+    if fed and (held or callers <= 1 or len(fed) == 1 or busy[fed[-1]] - busy[fed[0]] <= _ALIKE_PCT):
         return fed[0]
     return None

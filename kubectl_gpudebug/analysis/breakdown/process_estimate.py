@@ -90,7 +90,8 @@ def pace_of(host: CallTime, model: Model | None, busy_pct: float | None, busy_th
     model = model if model and model.stretches else None
     shares = model.adjusted(host.shares()) if model else host.shares()
     step_calls = model.calls_per_step if model else None
-    pace = ProcessPace(steps_per_s=host.per_s(host.calls / step_calls) if step_calls else None, from_events=bool(model))
+    steps_per_s = host.calls_per_s(host.calls / step_calls) if step_calls else None
+    pace = ProcessPace(steps_per_s=steps_per_s, from_events=bool(model))
     if host.calls and not host.timed:
         return pace
     pace = replace(pace, threads=host.threads(), traced_s=round(host.traced_ns / 1e9, 3), pause_pct=host.pause_pct())

@@ -8,6 +8,8 @@ FIRST_DRIVER_WITH_OWN_LOAD = 570
 
 def others_load_pct(gpu: GpuSummary, summary: Summary) -> float:
     """The utilisation that is proven to be another tenant's."""
+    if not gpu.mostly_read:
+        return 0
     if gpu.own_utilization_pct is not None:
         return gpu.others_utilization_pct or 0
     # With no reading of our own, the load may be ours: run by an MPS server, or by a kernel that never ends.

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from kubectl_gpudebug.analysis.aggregate.read_time import LEAST_READ_SHARE
 from kubectl_gpudebug.analysis.catalog.programs import COMPILERS
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
@@ -37,9 +38,12 @@ def quiet_period(evidence: Evidence, quiet_s: float) -> QuietPeriod:
     sizes: Counter[str] = sum((span.host_bytes for span in spans), Counter())
     own_network = not (host and host.host_network)
     means: dict[str, Mean] = {}
+    read_ns: Counter[str] = Counter()
     for span in spans:
         for uuid, gpu in span.gpus.items():
             means.setdefault(uuid, Mean()).merge(gpu.utilization_pct)
+            read_ns[uuid] += span.duration_ns if gpu.utilization_pct.weight else 0
+    means = {uuid: mean for uuid, mean in means.items() if read_ns[uuid] / 1e9 >= LEAST_READ_SHARE * length_s(spans)}
     others_pct = _others_pct(evidence.summary)
     whole = quiet_s >= MOST_OF_TRACE * evidence.summary.duration_s
     return QuietPeriod(

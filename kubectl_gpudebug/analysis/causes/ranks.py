@@ -84,7 +84,9 @@ def ranks_of(summary: Summary) -> list[Rank]:
     processes = sorted(_rank_processes(summary.processes), key=lambda process: (process.rank or 0, process.id))
     users = Counter(uuid for process in processes if not process.exited for uuid in process.gpu_uuids or ())
     utilization_pct = {
-        gpu.uuid: gpu.utilization_pct for gpu in summary.gpus if (gpu.others_utilization_pct or 0) <= MOST_OTHERS_PCT
+        gpu.uuid: gpu.whole_utilization_pct
+        for gpu in summary.gpus
+        if (gpu.others_utilization_pct or 0) <= MOST_OTHERS_PCT
     }
     ranks = []
     for process in processes:

@@ -46,7 +46,7 @@ def _busy_without_calls(summary: Summary) -> set[str]:
     if any(process.gpu_uuids is None for process in callers):
         return set()
     fed = {uuid for process in callers for uuid in process.gpu_uuids or ()}
-    return {gpu.uuid for gpu in summary.gpus if _own_load_pct(gpu) >= GPU_BUSY_PCT} - fed
+    return {gpu.uuid for gpu in summary.gpus if gpu.mostly_read and _own_load_pct(gpu) >= GPU_BUSY_PCT} - fed
 
 
 def _own_load_pct(gpu: GpuSummary) -> float:

@@ -87,7 +87,8 @@ def side_of(name: str, summary: Summary) -> Side:
         kept = ("verdict", "inconclusive_reason", "findings", "blind_spots", "warm_up", "end")
         summary = replace(summary.steady, **{field: getattr(summary, field) for field in kept})
     readings = [gpu.utilization_pct for gpu in summary.gpus if gpu.utilization_pct is not None]
-    utilization_pct = round(sum(readings) / len(readings), 2) if readings else None
+    known = readings and all(gpu.mostly_read for gpu in summary.gpus)
+    utilization_pct = round(sum(readings) / len(readings), 2) if known else None
     return Side(
         name=name, verdict=summary.verdict, utilization_pct=utilization_pct, load=_load(summary), summary=summary
     )

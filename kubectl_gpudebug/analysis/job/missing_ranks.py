@@ -20,7 +20,7 @@ _NOT_RUNNING: dict[str, tuple[Severity, str, str]] = {
     "pending": ("warning", "not started", "describe pod"),
     "terminating": ("warning", "been deleted", "describe pod"),
 }
-_LOST = ("not-traced", "connection-lost", "agent-failed", "memory-headroom")
+_LOST = ("not-traced", "connection-lost", "agent-failed", "memory-headroom", "cpu-quota")
 _REASONS_AT_MOST = 3
 _GAP_AT_MOST = 4096  # RANK is the target's word
 

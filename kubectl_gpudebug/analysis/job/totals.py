@@ -32,7 +32,7 @@ def add_up(namespace: str, summaries: Sequence[Summary]) -> Summary:
         gpus=tuple({gpu.uuid: gpu for summary in summaries for gpu in summary.gpus}.values()),
         processes=tuple(process for summary in summaries for process in summary.processes),
         blind_spots=_blind_spots(summaries),
-        tracer=_tracer([summary.tracer for summary in summaries if summary.tracer.attach_method]),
+        tracer=_tracer([summary for summary in summaries if summary.tracer.attach_method]),
         end=None,
     )
 
@@ -52,9 +52,16 @@ def _sum(rows: Sequence[msgspec.Struct], name: str) -> Any:
     values = [getattr(row, name) for row in rows]
     if len(rows) == 1 or all(value is None for value in values):
         return values[0]
+    if name == "estimated_count_range":
+        return _range(rows)
     if name.startswith("estimated_"):  # a pod that was traced in full has no estimate, and needs none
         return sum(getattr(row, name) or getattr(row, name.removeprefix("estimated_")) for row in rows)
     return None if name in _NOT_ADDITIVE or None in values else round(sum(values), 3)
+
+
+def _range(rows: Sequence[Any]) -> tuple[int, int] | None:
+    ranges = [row.estimated_count_range if row.estimated_count else (row.count, row.count) for row in rows]
+    return None if None in ranges else (sum(low for low, _ in ranges), sum(high for _, high in ranges))
 
 
 def _blind_spots(summaries: Sequence[Summary]) -> tuple[str, ...]:
@@ -67,10 +74,18 @@ def _blind_spots(summaries: Sequence[Summary]) -> tuple[str, ...]:
     return tuple(text if len(names) >= traced else f"{listed(names)}: {text}" for text, names in by_reach)
 
 
-def _tracer(tracers: Sequence[TracerSummary]) -> TracerSummary:
+def _tracer(summaries: Sequence[Summary]) -> TracerSummary:
+    tracers = [summary.tracer for summary in summaries]
+    users = [summary.tracer for summary in summaries if _may_use_cuda(summary)] or tracers
+    costliest = max(
+        (each for each in tracers if each.overhead_pct is not None),
+        key=lambda each: each.overhead_pct or 0,
+        default=None,
+    )
     return TracerSummary(
-        overhead_pct=max((each.overhead_pct for each in tracers if each.overhead_pct is not None), default=None),
-        coverage_pct=min((each.coverage_pct for each in tracers if each.coverage_pct is not None), default=None),
+        overhead_pct=costliest.overhead_pct if costliest else None,
+        quota_overhead_pct=costliest.quota_overhead_pct if costliest else None,
+        coverage_pct=min((each.coverage_pct for each in users if each.coverage_pct is not None), default=None),
         dropped_events=sum(each.dropped_events for each in tracers),
         attach_method=_shared(each.attach_method for each in tracers),
         return_probes=_shared(each.return_probes for each in tracers),
@@ -78,6 +93,10 @@ def _tracer(tracers: Sequence[TracerSummary]) -> TracerSummary:
         kernel=_shared(each.kernel for each in tracers),
         machine=_shared(each.machine for each in tracers),
     )
+
+
+def _may_use_cuda(summary: Summary) -> bool:
+    return summary.calls != () or any(process.activity.waiting_in for process in summary.processes)
 
 
 def _shared(values: Iterable[Any]) -> Any:

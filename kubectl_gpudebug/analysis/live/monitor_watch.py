@@ -43,7 +43,7 @@ class MonitorWatch(Watch):
             if isinstance(record, GpuSample):
                 trend.add_gpu(record)
             elif isinstance(record, Interval) and self.fold.start:
-                trend.add_interval(record, self.fold.start.apis)
+                trend.add_interval(self.fold.processes.of_users(record), self.fold.start.apis)
 
     def _is_due(self, interval: Interval) -> bool:
         self._age_ns += interval.length_ns

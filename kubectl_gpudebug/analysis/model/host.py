@@ -5,6 +5,7 @@ import msgspec
 from kubectl_gpudebug.records.host import Origin
 
 LIMIT_USED_UP = 0.95
+BUSY_CORES = 0.05
 
 
 class HostSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ class ProcessHost(msgspec.Struct, frozen=True, kw_only=True):
     cpu_used_cores: float | None = None
     thread_count: int | None = None
     threads: tuple[ThreadState, ...] = ()
-    workers: int | None = None
+    workers: int | None = None  # the usual number, while there are any
     workers_cpu_cores: float | None = None
     origin: Origin | None = None
 

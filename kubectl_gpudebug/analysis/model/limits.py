@@ -5,6 +5,7 @@ MAX_GPUS = 256
 
 LEAST_DURATION_S = 2.0
 LEAST_TRACED_S = 0.3
+LEAST_READ_PCT = 75.0  # of a trace, for NVML's means to stand for it
 LEAST_PROFILED_KERNELS = 5  # A profile is exact, so it needs no least time
 
 HOW_TO_PROFILE = (

@@ -39,7 +39,7 @@ def main_thread(process: ProcessSummary) -> ThreadState | None:
 def utilizations_pct(process: ProcessSummary, summary: Summary) -> list[float]:
     """Of its GPUs, or of all where those are unknown."""
     own = (gpu for gpu in summary.gpus if process.gpu_uuids is None or gpu.uuid in process.gpu_uuids)
-    return [gpu.utilization_pct for gpu in own if gpu.utilization_pct is not None]
+    return [pct for gpu in own if (pct := gpu.whole_utilization_pct) is not None]
 
 
 def gpu_label(gpu: GpuSummary) -> str:

@@ -6,6 +6,7 @@ import msgspec
 
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.limits import LEAST_READ_PCT
 from kubectl_gpudebug.analysis.model.stacks import Sites
 from kubectl_gpudebug.analysis.model.time_split import KernelClass, ProcessPace, TimeSplit
 from kubectl_gpudebug.records.apis import Operation
@@ -33,6 +34,12 @@ class CallSummary(msgspec.Struct, frozen=True, kw_only=True):
     p50_ns: int | None
     p99_ns: int | None
     estimated_count: int | None
+    estimated_count_range: tuple[int, int] | None = None
+    timed_count: int = 0  # the calls whose duration and return code were seen
+
+    @property
+    def sampled(self) -> bool:
+        return 0 < self.timed_count < self.count
 
 
 class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -42,6 +49,7 @@ class KernelSummary(msgspec.Struct, frozen=True, kw_only=True):
     captured: int
     per_s: float | None
     estimated_count: int | None
+    estimated_count_range: tuple[int, int] | None = None
     gpu_ns: int | None = None  # where it was measured
 
 
@@ -73,6 +81,7 @@ class CopySummary(msgspec.Struct, frozen=True, kw_only=True):
     inferred_managed_bytes: int
     estimated_count: int | None
     estimated_bytes: int | None
+    estimated_count_range: tuple[int, int] | None = None
 
 
 class ErrorSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,6 +90,7 @@ class ErrorSummary(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     count: int
     estimated_count: int | None
+    estimated_count_range: tuple[int, int] | None = None
 
 
 class Tables(msgspec.Struct, frozen=True, kw_only=True):
@@ -121,7 +131,7 @@ class XidSummary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
-    """Utilisation, power and PCIe traffic are means over the trace. The other readings are the last."""
+    """Utilisation, power and PCIe traffic are means of the readings. The rest are the last, unless that is stale."""
 
     uuid: str
     name: str | None
@@ -146,6 +156,16 @@ class GpuSummary(msgspec.Struct, frozen=True, kw_only=True):
     others_utilization_pct: float | None = None
     others_memory_bytes: int | None = None
     time: TimeSplit = TimeSplit()
+    coverage_pct: float | None = None  # the share of the trace that its readings cover
+
+    @property
+    def mostly_read(self) -> bool:
+        return self.coverage_pct is None or self.coverage_pct >= LEAST_READ_PCT
+
+    @property
+    def whole_utilization_pct(self) -> float | None:
+        """For use beside figures of the whole trace."""
+        return self.utilization_pct if self.mostly_read else None
 
 
 class TracerSummary(msgspec.Struct, frozen=True, kw_only=True):
@@ -157,6 +177,7 @@ class TracerSummary(msgspec.Struct, frozen=True, kw_only=True):
     agent_version: str | None
     kernel: str | None
     machine: str | None
+    quota_overhead_pct: float | None = None  # a part of `overhead_pct`
 
 
 class Window(msgspec.Struct, frozen=True, kw_only=True):

@@ -16,14 +16,14 @@ class GpuSpan:
     utilization_pct: Mean = field(default_factory=Mean)
     memory_used_bytes: Mean = field(default_factory=Mean)
     sm_clock_mhz: Mean = field(default_factory=Mean)
-    samples: int = 0
+    samples: int = 0  # that say whether the clock is held back
     throttled_samples: Counter[str] = field(default_factory=Counter)  # by reason
 
     def add(self, sample: GpuSample) -> None:
         self.utilization_pct.add(plausible(sample.utilization_pct, limit=100))
         self.memory_used_bytes.add(plausible(sample.memory_used_bytes))
         self.sm_clock_mhz.add(plausible(sample.sm_clock_mhz))
-        self.samples += 1
+        self.samples += sample.throttle_reasons is not None
         self._count_reasons(Counter(set(sample.throttle_reasons or ())))
 
     def merge(self, other: "GpuSpan") -> None:
@@ -42,8 +42,9 @@ class Span:
     """Counts are as observed, over all processes. Divide by `coverage` for an estimate."""
 
     duration_ns: int = 0
-    traced_ns: int = 0  # this and the next are sums over the processes
+    traced_ns: int = 0  # this and the next are sums over the processes that use CUDA
     present_ns: int = 0
+    unseen_calls: int | None = None  # the agent's estimate
     gap_ns: int = 0
     calls: Counter[Operation] = field(default_factory=Counter)
     errors: int = 0
@@ -55,10 +56,14 @@ class Span:
 
     @property
     def coverage(self) -> float:
+        """The share of the calls that was seen, by the agent's estimate or else by the time that was traced."""
+        if self.unseen_calls is not None and (seen := self.calls.total()):
+            return seen / (seen + self.unseen_calls)
         return self.traced_ns / self.present_ns if self.present_ns else 0.0
 
     @property
     def traced_s(self) -> float:
+        """What to divide a count by for a rate."""
         return self.duration_ns * self.coverage / 1e9
 
     @property
@@ -66,7 +71,12 @@ class Span:
         """Of kernels and graphs."""
         return self.calls["launch"] + self.calls["graph"]
 
+    def add_unseen(self, calls: int | None) -> None:
+        if calls is not None:
+            self.unseen_calls = (self.unseen_calls or 0) + calls
+
     def merge(self, other: "Span") -> None:
+        self.add_unseen(other.unseen_calls)
         self.duration_ns += other.duration_ns
         self.traced_ns += other.traced_ns
         self.present_ns += other.present_ns

@@ -17,6 +17,7 @@ import websocket
 
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.objects import Pod
+from kubectl_gpudebug.session.channel import LEFT_IN_ORDER
 
 _STDIN, _STDOUT, _STDERR, _STATUS = b"\0", b"\1", b"\2", b"\3"
 _SUBPROTOCOLS = ["v5.channel.k8s.io", "v4.channel.k8s.io"]
@@ -28,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 class _ExitStatus(msgspec.Struct):
-    message: str = "the agent exited with code 0"
+    message: str = LEFT_IN_ORDER
 
 
 def open_exec(api: Api, pod: Pod, container: str, command: Sequence[str]) -> "ExecChannel":

@@ -18,11 +18,13 @@ from kubectl_gpudebug.cluster.client.containers import choose_container
 from kubectl_gpudebug.cluster.client.denials import explain_denial
 from kubectl_gpudebug.cluster.client.objects import Container, Pod
 from kubectl_gpudebug.errors import GpuDebugError
+from kubectl_gpudebug.pod_annotation import why_no_return_probes
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.trace import TraceEnd
 from kubectl_gpudebug.session.client import Session
 
 UNCHANGED = "The pod was not changed."
+CHECKING = "Waiting for the API server to answer the checks"
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,10 @@ class Progress(Protocol):
 
     def warn(self, text: str) -> None: ...
 
+    def backlog(self, text: str) -> None: ...
+
+    def if_slow(self, text: str) -> contextlib.AbstractContextManager[None]: ...
+
     def waiting(self, text: str) -> contextlib.AbstractContextManager[None]: ...
 
 
@@ -39,6 +45,7 @@ def aimed_at(request: TraceRequest, pod: Pod, target: Container) -> TraceRequest
     return replace(
         request,
         container_id=pod.status_of(target.name).container_id.rpartition("://")[2],
+        return_probes=request.return_probes and not why_no_return_probes(pod.metadata.annotations),
         host_network=pod.spec.host_network,
         volume_paths=tuple(mount.mount_path for mount in target.volume_mounts),
     )
@@ -64,7 +71,9 @@ class PodTrace:
         self.changed_pod = False
 
     def check(self) -> None:
-        for warning in preflight(self._api, self.plan):
+        with self._progress.if_slow(CHECKING):
+            warnings = list(preflight(self._api, self.plan))
+        for warning in warnings:
             self._progress.warn(warning)
 
     def preview(self) -> tuple[str, object]:
@@ -74,9 +83,9 @@ class PodTrace:
 
     @contextlib.contextmanager
     def open(self, meanwhile: Callable[[], object] = lambda: None) -> Iterator[Session]:
-        """Yields once the probes are live. `meanwhile` is called while the node starts the container."""
+        """Yields once the probes are live. `meanwhile` is called before each long wait."""
         with contextlib.ExitStack() as cleanup:
-            session = self._reuse(cleanup) if self.plan.reuses else None
+            session = self._reuse(cleanup, meanwhile) if self.plan.reuses else None
             if session is None:
                 self._inject()
                 meanwhile()
@@ -93,12 +102,13 @@ class PodTrace:
             "Kubernetes keeps its entry in the pod's spec and status until the pod is deleted."
         )
 
-    def _reuse(self, cleanup: contextlib.ExitStack) -> Session | None:
+    def _reuse(self, cleanup: contextlib.ExitStack, meanwhile: Callable[[], object]) -> Session | None:
         """None if the container's wait ran out just as we came."""
         self.check()
         pod, old = self.plan.pod, self.plan.debugger
         self.changed_pod = True
         self._progress.note(f'Reusing debug container "{old.name}"')
+        meanwhile()
         try:
             return cleanup.enter_context(self._start())
         except GpuDebugError as error:
@@ -132,7 +142,11 @@ class PodTrace:
         # The agent lives in the target's PID namespace, so it dies with the target and cannot say so.
         explain_end = functools.partial(explain_exit, self._api, pod, target)
         with contextlib.ExitStack() as cleanup:
-            with self._progress.waiting("Loading probes"):
+            slowly = " (under a small CPU limit, this takes up to 30 s)" if "cpu" in target.resources.limits else ""
+            with self._progress.waiting(f"Loading probes{slowly}"):
                 channel = open_exec(self._api, pod, debugger.name, AGENT_COMMAND)
-                session = cleanup.enter_context(Session(channel, described, request, explain_end=explain_end))
+                session = Session(
+                    channel, described, request, explain_end=explain_end, report_backlog=self._progress.backlog
+                )
+                cleanup.enter_context(session)
             yield session

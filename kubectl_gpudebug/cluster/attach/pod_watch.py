@@ -118,6 +118,9 @@ def _exit_of(pod: Pod, container: str) -> GpuDebugError | None:
     if not (ended := pod.status_of(container).state.terminated):
         return None
     cause = f"the debug container exited with code {ended.exit_code} ({ended.reason}) {ended.message}".strip()
+    if ended.exit_code == 0:
+        next_step = "It does that when left unused, as while this command is suspended. Run the command again."
+        return GpuDebugError(cause, f"{next_step} If it happens at once: {REBUILD}", reason="debugger-exited")
     if "exec format error" in ended.message:
         cause = f'the image is not built for the architecture of node "{pod.spec.node_name}": {cause}'
     elif "executable file not found" in ended.message:

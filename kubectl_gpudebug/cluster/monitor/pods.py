@@ -1,5 +1,7 @@
 """The monitor's pods, and why one does not run."""
 
+import re
+
 import msgspec
 
 from kubectl_gpudebug.cluster.client.api import Api
@@ -16,6 +18,7 @@ OUTDATED = "Outdated"  # of earlier settings, and about to be replaced
 _LOG_LINES = 4
 _PULL = "Check --image, and that the nodes can pull it. A private registry needs --pull-secret."
 _WRONG_IMAGE = f"The image may be of another release, or for another architecture. {REBUILD}"
+_OLD_IMAGE = f"Pods that have not been replaced yet keep their earlier settings. {REBUILD}"
 _ADVICE = {
     "ErrImagePull": _PULL,
     "ImagePullBackOff": _PULL,
@@ -100,5 +103,7 @@ def _state(pod: Pod, node: str | None, ready: bool) -> tuple[str, Problem | None
         last_words = "\n".join(ended.message.strip().splitlines()[-_LOG_LINES:])
         cause = f"{subject} exited with code {ended.exit_code} ({ended.reason})" + (last_words and f":\n{last_words}")
         advice = _ADVICE.get(ended.reason, f"Read its log with: kubectl logs {pod.kubectl_name}")
+        if unknown := re.search(r"unrecognized arguments: (.+)", ended.message):
+            cause, advice = f"{subject} cannot start, because its image is too old for {unknown[1]}", _OLD_IMAGE
         return waiting.reason if waiting else ended.reason, Problem(cause, advice)
     return "NotReady" if status.state.running else waiting.reason if waiting else pod.status.phase, None

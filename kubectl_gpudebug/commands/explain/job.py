@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +25,8 @@ from kubectl_gpudebug.commands.files.recording import open_recording, recording_
 from kubectl_gpudebug.commands.option_groups import Route
 from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.commands.parallel_traces import STARTS_AT_ONCE, Result, Wrap, trace_together
-from kubectl_gpudebug.commands.progress import SharedProgress, confirm, say
-from kubectl_gpudebug.commands.tracing import FoundPod, reference_in
+from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, confirm, say
+from kubectl_gpudebug.commands.tracing import LOOKING_UP, FoundPod, reference_in
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.text import units
@@ -97,7 +97,8 @@ def _find(choice: JobChoice) -> tuple[Roster, list[FoundPod]]:
     if not isinstance(wanted, str) and wanted.kind is POD:
         raise typer.BadParameter("--all-pods needs a TYPE/NAME, such as job/NAME, and this is one pod")
     api = Api(load_context(choice.cluster))
-    roster, pods = find_job(api, wanted)
+    with StderrProgress().if_slow(LOOKING_UP):
+        roster, pods = find_job(api, wanted)
     say("\n".join(roster_lines(roster)))
     return roster, [FoundPod(api, pod, choice.container, choice.image, choice.route) for pod in pods]
 
@@ -151,10 +152,21 @@ def _report(job: Job, results: Sequence[Result]) -> None:
         )
     members = job.roster.members
     refusals = [r.refusal if member.state == "running" else None for member, r in zip(members, results, strict=True)]
-    lines = "\n".join([*_refusal_lines(job.roster, refusals), remains])
+    lines = "\n".join([*_refusal_lines(job.roster, refusals), *_cut_short_lines(job.roster, results), remains])
     if job.summary.verdict != "problem" and not job.summary.duration_s:
         raise GpuDebugError("none of the pods could be traced", lines)
     say(lines)
+
+
+def _cut_short_lines(roster: Roster, results: Sequence[Result]) -> Iterator[str]:
+    alike: dict[str, list[tuple[str, GpuDebugError]]] = defaultdict(list)
+    for member, result in zip(roster.members, results, strict=True):
+        if result.cut_short:
+            alike[result.cut_short.reason].append((member.pod, result.cut_short))
+    for cut in alike.values():
+        pod, first = cut[0]
+        told = f"Cut short: {listed([pod for pod, _ in cut])}. In {pod}, {first.cause}\n{first.next_step}"
+        yield told.replace("\n", "\n  ")
 
 
 def _refusal_lines(roster: Roster, refusals: Iterable[GpuDebugError | None]) -> list[str]:

@@ -18,6 +18,7 @@ from kubectl_gpudebug.commands.options import OutputFormat
 from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import StderrProgress, say, say_tracing
 from kubectl_gpudebug.commands.signals import interrupted_by_sigterm, stopping_on_signals
+from kubectl_gpudebug.commands.stdout import rescue_results
 from kubectl_gpudebug.commands.tracing import OpenTrace, PodChoice, find_pod, open_trace
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
@@ -78,6 +79,7 @@ def _examine(
     except KeyboardInterrupt:
         source = records.give_up(GpuDebugError("interrupted before the trace began", ""))
     cleanup.enter_context(stopping_on_signals(source.stop))
+    rescue_results(source.stop)
     return OpenTrace(source, records.subject, records.remains(), found.advise), records.refusal
 
 

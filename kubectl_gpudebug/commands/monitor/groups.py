@@ -48,6 +48,7 @@ class Choices:
     otel_secret: flags.OtelSecret = None
     nvml_directory: flags.NvmlDirectory = None
     allow_single_step: options.AllowSingleStep = False
+    no_return_probes: options.NoReturnProbes = False
 
     def settings(self, image: str | None, cluster: "ClusterFlags") -> Settings:
         from kubectl_gpudebug.cluster.attach.image import context_if_any, resolve_image
@@ -70,6 +71,7 @@ class Choices:
             pull_secrets=flags.split_lists(self.pull_secrets),
             nvml_directory=self.nvml_directory,
             allow_single_step=self.allow_single_step,
+            return_probes=not self.no_return_probes,
             otel=flags.split_pairs(self.otel) | endpoint,
             otel_secret=self.otel_secret,
             scrape_annotations=not pod_monitor if self.scrape_annotations is None else self.scrape_annotations,

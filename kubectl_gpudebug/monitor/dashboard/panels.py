@@ -9,7 +9,7 @@ from kubectl_gpudebug.monitor.metrics import Metric
 
 _POD = "{{namespace}}/{{pod}}"
 _SOURCED = _POD + " ({{source}})"
-_SCALED = "An estimate: what was counted, scaled up by the tracer's coverage."
+_SCALED = "An estimate: what was counted, plus what the untraced time is thought to have held."
 _SAMPLED = "Of the calls that were traced, which are a sample when coverage is below 100%."
 _DEVICE = "From dcgm-exporter, or else the monitor's NVML. On a shared GPU it includes the other tenants' load."
 

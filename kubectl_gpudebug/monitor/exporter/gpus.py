@@ -15,6 +15,7 @@ from kubectl_gpudebug.records.gpu import Gpu, GpuSample, Xid
 MAX_XIDS = 32
 _MAX_REASONS = 9
 _MAX_READINGS = 128
+_STALE_NS = 5_000_000_000  # ten of NVML's rounds
 
 
 class Devices:
@@ -23,6 +24,14 @@ class Devices:
         self._details: dict[str, Gpu] = {}
         self._latest: dict[str, tuple[float, GpuSample]] = {}
         self._utilization_pct: dict[str, deque[tuple[int, float]]] = {}
+        self._silent_ns: Counter[str] = Counter()
+
+    @property
+    def any_silent(self) -> bool:
+        return any(silent_ns > _STALE_NS for silent_ns in self._silent_ns.values())
+
+    def advance(self, length_ns: int) -> None:
+        self._silent_ns.update(dict.fromkeys(self._details, length_ns))
 
     @property
     def uuids(self) -> tuple[str, ...]:
@@ -40,6 +49,7 @@ class Devices:
             self.xids.add((uuid, str(record.code)), 1, now_s)
         else:
             self._latest[uuid] = now_s, record
+            self._silent_ns[uuid] = 0
             readings = self._utilization_pct[uuid]
             if (busy_pct := plausible(record.utilization_pct, limit=100)) is not None:
                 readings.append((record.at_ns, busy_pct))
@@ -53,7 +63,7 @@ class Devices:
             yield from known(metrics.GPU_MEMORY_LIMIT, (uuid,), plausible(gpu.memory_total_bytes))
             yield from known(metrics.GPU_POWER_LIMIT, (uuid,), plausible(gpu.power_limit_w))
         for uuid, sample in self._fresh(fresh_since_s):
-            if readings := self._utilization_pct[uuid]:
+            if sample.utilization_pct is not None and (readings := self._utilization_pct[uuid]):
                 yield Sample(metrics.GPU_UTILIZATION, (uuid,), fmean(pct for _, pct in readings) / 100)
             yield from _readings(uuid, sample)
 
@@ -63,7 +73,7 @@ class Devices:
         for uuid in self._details:
             if users[uuid] > 1:
                 yield Sample(metrics.GPU_SHARED, (uuid,), 1)
-            elif (size_bytes := others_bytes.get(uuid)) is not None:
+            elif self._silent_ns[uuid] <= _STALE_NS and (size_bytes := others_bytes.get(uuid)) is not None:
                 yield Sample(metrics.GPU_SHARED, (uuid,), size_bytes >= SMALLEST_TENANT_BYTES)
 
     def held(self, pids: Mapping[int, str], fresh_since_s: float) -> Iterator[Sample]:
@@ -74,7 +84,9 @@ class Devices:
                 yield from known(metrics.PROCESS_GPU_MEMORY, (uuid, pids[pid]), plausible(size_bytes))
 
     def _fresh(self, since_s: float) -> Iterator[tuple[str, GpuSample]]:
-        return ((uuid, sample) for uuid, (at_s, sample) in self._latest.items() if at_s >= since_s)
+        for uuid, (at_s, sample) in self._latest.items():
+            if at_s >= since_s and self._silent_ns[uuid] <= _STALE_NS:
+                yield uuid, sample
 
 
 def _readings(uuid: str, sample: GpuSample) -> Iterator[Sample]:

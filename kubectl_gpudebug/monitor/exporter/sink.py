@@ -3,7 +3,6 @@
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import get_args
 
 from kubectl_gpudebug.analysis.diagnosis import all_rules
@@ -45,14 +44,15 @@ class Sink:
         self._start: TraceStart | None = None
         self._processes: dict[int, Process] = {}
         self._blind_spots: set[str] = set()
+        self._samples_returns = False  # then calls with no return code are no sign that none will come
         self._updated_s: float | None = None
 
     def add(self, record: Record) -> None:
         if isinstance(record, EventBatch | StackSamples):
             return
         with self._lock:
-            self._count(record)
             self._watch.add(record)
+            self._count(record)
 
     def close(self) -> None:
         self._on_close(self)
@@ -71,10 +71,11 @@ class Sink:
         match record:
             case Interval():
                 self._updated_s = now_s = self._clock()
+                self._devices.advance(record.length_ns)
                 if self._start and self._start.attach_method != "none":
                     for totals in record.processes:
                         self._calls.add(totals, self._start.apis, now_s)
-                    self._estimates.add(record, self._start.apis, now_s)
+                    self._estimates.add(record, self._watch.fold.processes.uses_cuda, self._start.apis, now_s)
             case Gpu() | GpuSample() | Xid():
                 self._devices.add(record, self._clock())
             case TraceStart() if self._start is None:
@@ -87,10 +88,12 @@ class Sink:
                 self._blind_spots.discard(record.key)
             case BlindSpot() if len(self._blind_spots) < MAX_BLIND_SPOTS:
                 self._blind_spots.add(record.key)
+                self._samples_returns |= record.key == "sampled-returns"
 
     def _samples(self, gpu_users: Counter[str]) -> Iterator[Sample]:
         now_s = self._clock()
-        errors_known = bool(self._start and self._start.return_probes) and not self._calls.entry_only
+        denied = self._calls.entry_only and not self._samples_returns
+        errors_known = bool(self._start and self._start.return_probes) and not denied
         yield Sample(metrics.CONTAINER_INFO, self._identity, 1)
         if self._updated_s is not None:
             yield Sample(metrics.AGE, (), now_s - self._updated_s)
@@ -104,14 +107,18 @@ class Sink:
         yield from self._devices.xids.samples()
         yield from self._calls.errors.samples()
         yield from self._estimates.counters(errors_known=errors_known)
-        kinds = {label(key) for key in self._blind_spots}
+        kinds = {label(key) for key in self._blind_spots} | ({"nvml-silent"} if self._devices.any_silent else set())
         yield from (Sample(metrics.BLIND_SPOT, (kind,), 1) for kind in sorted(kinds)[:_MAX_BLIND_SPOT_KINDS])
         yield from self._devices.samples(now_s - STALE_S)
         yield from self._devices.sharing(gpu_users, self._watch.gpus)
         yield from self._calls.samples()
-        listed = {each.pid: each for each in islice(self._processes.values(), MAX_LISTED_PROCESSES)}.values()
+        listed = {each.pid: each for each in self._callers_first()[:MAX_LISTED_PROCESSES]}.values()
         yield from (Sample(metrics.PROCESS_INFO, (str(each.pid), _program(each)), 1) for each in listed)
         yield from self._devices.held({each.agent_pid or each.pid: str(each.pid) for each in listed}, now_s - STALE_S)
+
+    def _callers_first(self) -> list[Process]:
+        callers = {id for id, traced in self._watch.fold.processes.listed.items() if traced.group == "callers"}
+        return sorted(self._processes.values(), key=lambda process: process.id not in callers)
 
 
 def _diagnosis(current: CurrentVerdict) -> Iterator[Sample]:

@@ -87,6 +87,7 @@ def _arguments(settings: Settings) -> list[str]:
         *(f"--skip-namespace={name}" for name in settings.skip_namespaces),
         *([f"--nvml-directory={settings.nvml_directory}"] if settings.nvml_directory else []),
         *(["--allow-single-step"] if settings.allow_single_step else []),
+        *([] if settings.return_probes else ["--no-return-probes"]),
     ]
 
 

@@ -39,6 +39,7 @@ class Settings:
     pull_secrets: tuple[str, ...] = ()
     nvml_directory: str | None = None
     allow_single_step: bool = False
+    return_probes: bool = True
     otel: Mapping[str, str] = field(default_factory=dict)
     otel_secret: str | None = None
     scrape_annotations: bool = True

@@ -98,9 +98,9 @@ def _of(gpu: GpuSummary, reading: Callable[[GpuSpan], float | None]) -> _Reading
     return lambda span: reading(span.gpus[gpu.uuid]) if gpu.uuid in span.gpus else None
 
 
-def _slowed_pct(seen: GpuSpan) -> float:
+def _slowed_pct(seen: GpuSpan) -> float | None:
     slowed = (seen.throttled_samples[reason] for reason in wording.slowdowns(seen.throttled_samples))
-    return 100 * max(slowed, default=0) / seen.samples
+    return 100 * max(slowed, default=0) / seen.samples if seen.samples else None
 
 
 def _per_s(count: Callable[[Span], int]) -> _Reading:

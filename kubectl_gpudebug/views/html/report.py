@@ -78,6 +78,7 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     started_s = (summary.started_unix_ns or 0) // 10**9
     when = f" from {datetime.fromtimestamp(started_s, UTC):%Y-%m-%d %H:%M:%S} UTC" if started_s > 0 else ""
     yield "Traced", wording.seconds(summary.duration_s) + when
+    yield "Estimate", wording.estimated_calls(summary)
     yield "GPU", ", ".join(dict.fromkeys(gpu.name or gpu.uuid for gpu in summary.gpus))
     yield from (("Node", target.node), ("Container", target.container), ("Image", target.image))
 

@@ -13,7 +13,8 @@ from kubectl_gpudebug.records.gpu import GpuSample
 from kubectl_gpudebug.records.source import RecordSource
 from kubectl_gpudebug.records.totals import Interval
 
-_RECENT_INTERVALS = 4
+_RECENT_INTERVALS = 4  # that were traced
+_MAX_INTERVALS = 128
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Feed:
         self._source = source
         self._watch = watch or Watch()
         self._fold = self._watch.fold
-        self._recent: deque[Interval] = deque(maxlen=_RECENT_INTERVALS)
+        self._recent: deque[tuple[Interval, bool]] = deque(maxlen=_MAX_INTERVALS)
         self._lock = threading.Lock()
 
     def start(self, on_end: Callable[[], object]) -> None:
@@ -53,7 +54,7 @@ class Feed:
             return Snapshot(
                 summary=fold.evidence().summary,
                 current=self._watch.current,
-                recent=fold.window(self._recent),
+                recent=fold.window(interval for interval, _ in self._recent),
                 gpu_samples={uuid: tuple(gpu.history) for uuid, gpu in fold.gpus.by_uuid.items()},
                 blind_spots=dict(fold.blind_spots),
                 last_calls=fold.calls.last,
@@ -64,6 +65,13 @@ class Feed:
         with self._lock:
             return list(self._fold.decode(batch))
 
+    def _remember(self, interval: Interval) -> None:
+        """Between the windows of a partial trace, the last traced intervals keep rates on the screen."""
+        users = self._fold.processes.of_users(interval).processes
+        self._recent.append((interval, not users or any(totals.traced_ns or totals.calls for totals in users)))
+        while sum(traced for _, traced in self._recent) > _RECENT_INTERVALS:
+            self._recent.popleft()
+
     def _read(self, on_end: Callable[[], object]) -> None:
         try:
             for record in self._source:
@@ -71,9 +79,7 @@ class Feed:
                     self._watch.add(record)
                     if isinstance(record, Interval):
                         self.intervals += 1
-                        # Between the windows of a partial trace, the last rates stay on the screen.
-                        if not record.processes or any(totals.traced_ns for totals in record.processes):
-                            self._recent.append(record)
+                        self._remember(record)
         except Exception as error:
             self.failure = error
         finally:

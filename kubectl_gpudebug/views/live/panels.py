@@ -43,6 +43,8 @@ def panel(name: PanelName, snapshot: Snapshot, choices: Choices, width: int) -> 
             return table(rows.copies(snapshot, choices), tables.copies_grid)
         case "errors" if summary.errors is None and summary.calls is not None:
             return _note(name, wording.NO_RETURN_PROBES, width)
+        case "errors" if not summary.errors and (checked := wording.checked_share(summary)):
+            return _note(name, f"none {checked}", width)
         case "errors":
             return table(rows.errors(snapshot, choices), tables.errors_grid)
         case "processes":

@@ -4,6 +4,7 @@ import hashlib
 import math
 from typing import BinaryIO, NamedTuple
 
+from kubectl_gpudebug.analysis.aggregate.reading_gaps import Gaps
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call
 from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.records.base import Record
@@ -54,6 +55,7 @@ class _Tracks:
         self._stream_ends_ns: dict[tuple[int, int, int], int] = {}
         gpus = self._summary.gpus
         self._gpu_names = {gpu.uuid: f"GPU {wording.gpu_number(gpu, gpus)}: {gpu.name or gpu.uuid}" for gpu in gpus}
+        self._gaps = {gpu.uuid: Gaps() for gpu in gpus if gpu.coverage_pct not in (None, 100) and not gpu.mig}
 
     def add_findings(self) -> None:
         summary = self._summary
@@ -95,11 +97,20 @@ class _Tracks:
                 self._count("CPU", "cores", self._track("Container"), record.start_ns, cores)
             case Interval():
                 self._count("Events dropped", "events", self._track("Tracer"), record.start_ns, record.dropped_events)
+                self._mark_readings(record)
                 for totals in record.processes:
                     traced_pct = 100 * totals.traced_ns / totals.present_ns if totals.present_ns else None
                     self._count("Time traced", "%", self._process(totals.process), record.start_ns, traced_pct)
 
+    def _mark_readings(self, interval: Interval) -> None:
+        """Perfetto draws a counter's last value on to the end, so another counter says where that is stale."""
+        for uuid, gaps in self._gaps.items():
+            gaps.advance(interval.start_ns - self._zero_ns, interval.end_ns - self._zero_ns)
+            self._count("No readings", "", self._track(self._gpu_names[uuid]), interval.start_ns, int(gaps.silent))
+
     def _add_gpu_sample(self, sample: GpuSample) -> None:
+        if sample.uuid in self._gaps and sample.utilization_pct is not None:
+            self._gaps[sample.uuid].arrived = True
         gpu = self._track(self._gpu_names[sample.uuid])
         for name, unit, value in (
             ("Utilisation", "%", sample.utilization_pct),

@@ -21,6 +21,11 @@ def probe_sites(evidence):
     return require(sites and not stepped, _of(sites, stepped, "functions have an emulated site"))
 
 
+def driver_thread(evidence):
+    found = evidence.has_driver_thread
+    return require(found, f"the workload has {'a' if found else 'no'} thread with one of the driver's names")
+
+
 def device_memory(evidence):
     return _kinds(evidence, {"device": "device", "stream-ordered": "device"})
 

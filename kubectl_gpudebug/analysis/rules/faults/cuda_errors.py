@@ -51,25 +51,40 @@ def _finding(
     )
 
 
-def _rows(errors: list[ErrorSummary]) -> list[str]:
-    return [f"{error.api} returned {error.name} {units.counted(error.count, 'time')}" for error in errors[:2]]
+def _rows(summary: Summary, errors: list[ErrorSummary]) -> list[str]:
+    return [
+        f"{error.api} returned {error.name} {units.counted(error.count, 'time')}"
+        + f" in a sample of its calls, or about {units.count(error.estimated_count)} in all" * _sampled(summary, error)
+        for error in errors[:2]
+    ]
+
+
+def _sampled(summary: Summary, error: ErrorSummary) -> bool:
+    return any(call.api == error.api and call.sampled for call in summary.calls or ())
+
+
+def _loses_work(summary: Summary, error: ErrorSummary) -> bool:
+    call = next((call for call in summary.calls or () if call.api == error.api), None)
+    if call is None or call.operation in ("alloc", "free") or error.count < LEAST_LOST_CALLS:
+        return False
+    return (error.estimated_count or error.count) >= LEAST_LOST_SHARE * (call.estimated_count or call.count)
 
 
 def _failed(summary: Summary, kind: ErrorClass, errors: list[ErrorSummary]) -> Iterator[Finding]:
     severity: Severity = "critical"
     if kind in ("set-up", "other"):
-        work = {call.api: call.count for call in summary.calls or () if call.operation not in ("alloc", "free")}
-        lost = [e for e in errors if e.api in work and e.count >= max(LEAST_LOST_CALLS, LEAST_LOST_SHARE * work[e.api])]
+        lost = [error for error in errors if _loses_work(summary, error)]
         severity = "warning" if lost or kind == "set-up" else "info"
         errors = lost or errors
     what, fix = ERROR_ADVICE[kind]
     failed = [process for process in summary.processes if any(classify(e) == kind for e in process.errors or ())]
     names = [f"{units.NA if p.pid is None else p.pid}{' (exited)' if p.exited else ''}" for p in failed[:8]]
-    title = f"{units.counted(sum(error.count for error in errors), 'call')} failed with {what}"
+    at_least = "At least " * any(_sampled(summary, error) for error in errors)
+    title = f"{at_least}{units.counted(sum(error.count for error in errors), 'call')} failed with {what}"
     yield _finding(
         severity,
         title,
-        [*_rows(errors), f"In process {', '.join(names)}" if names else ""],
+        [*_rows(summary, errors), f"In process {', '.join(names)}" if names else ""],
         fix,
         kind,
         list(map(subject_of, failed)),
@@ -92,7 +107,7 @@ def _out_of_memory(evidence: Evidence, errors: list[ErrorSummary]) -> Iterator[F
     else:
         severity, outcome = ("info", ", and retries succeeded") if short.retried else ("warning", "")
     memory = "pinned host" if short.on_host else "GPU"
-    lines = _rows(errors)
+    lines = _rows(summary, errors)
     if not short.on_host and (gpu := fullest(summary.gpus)):
         lines.append(f"{gpu_label(gpu)} peaked at {units.memory(gpu.memory_peak_bytes, gpu.memory_total_bytes)}")
     title = f"{units.counted(short.failures, 'call')} ran out of {memory} memory{outcome}"

@@ -10,7 +10,7 @@ from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.queries import gpu_label
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import GpuSummary
-from kubectl_gpudebug.analysis.model.timeline import Span, length_s
+from kubectl_gpudebug.analysis.model.timeline import GpuSpan, Span, length_s
 from kubectl_gpudebug.text import units
 
 PARTS = 5
@@ -44,22 +44,24 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[float, Finding] | None:
     """The seconds until the GPU is full, and the finding."""
-    spans = [span for span in spans if gpu.uuid in span.gpus and span.gpus[gpu.uuid].memory_used_bytes.weight]
-    if len(spans) < PARTS or not gpu.memory_total_bytes or gpu.memory_used_bytes is None:
+    read = [at for at, span in enumerate(spans) if span.gpus.get(gpu.uuid, GpuSpan()).memory_used_bytes.weight]
+    if len(read) < PARTS or not gpu.memory_total_bytes or gpu.memory_used_bytes is None:
         return None
-    parts = [spans[len(spans) * part // PARTS : len(spans) * (part + 1) // PARTS] for part in range(PARTS)]
+    places = [read[len(read) * part // PARTS : len(read) * (part + 1) // PARTS] for part in range(PARTS)]
+    parts = [[spans[at] for at in part] for part in places]
     # Floors, because use within a step goes up and down.
     floors = [min(span.gpus[gpu.uuid].memory_used_bytes.value or 0 for span in part) for part in parts]
     growth = floors[-1] - floors[0]
     rises = [after - before for before, after in pairwise(floors)]
     if growth < LEAST_GROWTH_BYTES or min(rises) < LEAST_RISE_SHARE * growth / len(rises):
         return None
-    if not all(_is_working(part, gpu) for part in parts) or not _is_ours(spans, gpu, growth):
+    if not all(_is_working(part, gpu) for part in parts) or not _is_ours(spans[read[0] :], gpu, growth):
         return None
-    lengths_s = [max(1e-9, length_s(part)) for part in parts]
-    bytes_per_s = median(rise / part_s for rise, part_s in zip(rises, lengths_s, strict=False))
+    # The time without readings counts, since memory grew in it too.
+    lengths_s = [max(1e-9, length_s(spans[part[0] : later[0]])) for part, later in pairwise(places)]
+    bytes_per_s = median(rise / part_s for rise, part_s in zip(rises, lengths_s, strict=True))
     full_in_s = max(0, gpu.memory_total_bytes - gpu.memory_used_bytes) / bytes_per_s
-    watched_s = sum(lengths_s[:-1])
+    watched_s = sum(lengths_s)
     lines = [
         f"It rose steadily by {units.size(growth)} in {units.period(watched_s)} while the job worked, to "
         f"{units.memory(gpu.memory_used_bytes, gpu.memory_total_bytes)}"

@@ -35,7 +35,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _is_empty(gpu: GpuSummary) -> bool:
     if gpu.memory_peak_bytes is None or not gpu.memory_total_bytes:
         return False
-    return gpu.utilization_pct == 0 and gpu.memory_peak_bytes <= MOST_RESERVED_SHARE * gpu.memory_total_bytes
+    return gpu.whole_utilization_pct == 0 and gpu.memory_peak_bytes <= MOST_RESERVED_SHARE * gpu.memory_total_bytes
 
 
 RULE = Rule("unused-gpu", Kind.RISK, check)

@@ -52,6 +52,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         f"{units.reading(gpu.temperature_c, ' °C')}, and {units.reading(gpu.power_w, ' W')} of a limit of "
         f"{units.reading(gpu.power_limit_w, ' W')}",
     ]
+    if not gpu.mostly_read:
+        lines[0] += f", in the {units.percent(gpu.coverage_pct)} of the trace that its readings cover"
     if others := dict.fromkeys(gpu_label(each.gpu) for each in slowed if each.gpu is not gpu):
         lines.append(f"Also slowed: {', '.join(others)}")
     if worst.severity == "info":

@@ -74,7 +74,7 @@ def _idle_pct(summary: Summary) -> float | None:
         return None
     busy_pct = summary.time.gpu_busy_pct
     if busy_pct is None:
-        readings = (gpu.utilization_pct or 0 for gpu in summary.gpus)
+        readings = (gpu.whole_utilization_pct or 0 for gpu in summary.gpus)
         busy_pct = min((pct for pct in readings if pct >= LEAST_BUSY_PCT), default=0)
     return 100 - busy_pct if busy_pct >= LEAST_BUSY_PCT else None
 
@@ -82,7 +82,8 @@ def _idle_pct(summary: Summary) -> float | None:
 def _tracer_cores(summary: Summary, host: HostSummary) -> float:
     """The agent draws on the pod's quota, and the probes on the container's. The overhead is the worst thread's."""
     callers = sum(bool(process.calls) for process in summary.processes)
-    return (host.tracer_cpu_cores or 0) + max(1, callers) * (summary.tracer.overhead_pct or 0) / 100
+    probes_pct = max(0.0, (summary.tracer.overhead_pct or 0) - (summary.tracer.quota_overhead_pct or 0))
+    return (host.tracer_cpu_cores or 0) + max(1, callers) * probes_pct / 100
 
 
 def _fix(summary: Summary, host: HostSummary, limit: float, demand: float) -> str:

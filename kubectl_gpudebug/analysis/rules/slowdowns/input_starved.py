@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule
 from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.host import BUSY_CORES, HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
 from kubectl_gpudebug.analysis.model.stacks import is_python
 from kubectl_gpudebug.analysis.model.summary import Summary
@@ -122,6 +122,9 @@ def _source(source: Source | None, host: HostSummary, own: ProcessHost) -> str |
     if own.workers:
         used = f"{units.counted(own.workers, 'worker process', 'worker processes')} used "
         used += f"{units.cores(own.workers_cpu_cores)} CPUs"
+    elif (own.workers_cpu_cores or 0) >= BUSY_CORES:  # they come and go between two samples
+        used = f"the process used {units.cores(own.cpu_used_cores)} CPUs, and short-lived children "
+        used += units.cores(own.workers_cpu_cores)
     elif own.cpu_used_cores is not None:
         used = f"the process used {units.cores(own.cpu_used_cores)} CPUs" + " and has no workers" * (own.workers == 0)
     else:

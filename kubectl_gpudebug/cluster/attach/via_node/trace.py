@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubectl_gpudebug.cluster.attach import preflight
 from kubectl_gpudebug.cluster.attach.debug_container import AGENT_COMMAND, new_debug_container
 from kubectl_gpudebug.cluster.attach.exec_stream import open_exec
-from kubectl_gpudebug.cluster.attach.pod_trace import UNCHANGED, Progress, aimed_at, explain_exit
+from kubectl_gpudebug.cluster.attach.pod_trace import CHECKING, UNCHANGED, Progress, aimed_at, explain_exit
 from kubectl_gpudebug.cluster.attach.pod_watch import START_LIMIT_S, explaining_early_exit, follow, has_started
 from kubectl_gpudebug.cluster.attach.targets import describe_target
 from kubectl_gpudebug.cluster.attach.via_node.checks import check_job, explain_job_denial
@@ -60,8 +60,10 @@ class NodeTrace:
         self._may_exist = self._withdrawn = False
 
     def check(self) -> None:
-        warnings = [warning for check in _TARGET_CHECKS for warning in preflight.run_check(check, self._api, self.plan)]
-        for warning in (*warnings, *check_job(self._api, self.job)):
+        with self._progress.if_slow(CHECKING):
+            warnings = [each for check in _TARGET_CHECKS for each in preflight.run_check(check, self._api, self.plan)]
+            warnings += check_job(self._api, self.job)
+        for warning in warnings:
             self._progress.warn(warning)
 
     def preview(self) -> tuple[str, object]:
@@ -159,6 +161,7 @@ class NodeTrace:
             replace(describe_target(pod, target), via="node"),
             replace(aimed_at(self._request, pod, target), own_pod=True),
             explain_end=explain_end,
+            report_backlog=self._progress.backlog,
         )
 
     def _see_events(self) -> str:

@@ -97,6 +97,9 @@ class Script:
     def do_host_time(self, duration_ns: str) -> None:
         Library("libcuda.so.1").gpusimSetHostTime(int(duration_ns))
 
+    def do_initialise(self) -> None:
+        Library("libcuda.so.1").cuInit(0)
+
     def do_hold(self, megabytes: str) -> None:
         self._memory = []
         self._memory = [b"\1" * (1 << 20) for _ in range(int(megabytes))]

@@ -1,7 +1,9 @@
 /* Start-up, devices, contexts, and finding entry points by name. */
 #include <dlfcn.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -18,9 +20,27 @@ static void attach(void) {
     if (!(attach_result = node_attach())) status = CUDA_SUCCESS;
 }
 
+static void *handle_events(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+/* A real driver starts a thread of this name in each process that initialises it. */
+static void start_event_thread(void) {
+    static pid_t started_in;
+    pthread_t thread;
+    sigset_t all, before;
+    if (__atomic_exchange_n(&started_in, getpid(), __ATOMIC_RELAXED) == getpid()) return;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (!pthread_create(&thread, NULL, handle_events, NULL)) pthread_setname_np(thread, "cuda-EvtHandlr");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static CUresult initialise(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, attach);
+    if (!attach_result && env_number("GPUSIM_THREAD", 1)) start_event_thread();
     return attach_result;
 }
 
