@@ -107,6 +107,7 @@ class TracedProcess:
             saved_s = skipped * state.return_cost_ns * scale
             limit.spend(cost_ns * scale, now_ns / 1e9, saved_s, agent_share, timed=not state.skip_returns)
             self._tick(now_ns, cost_ns)
+            limit.needs_whole_burst = self.coverage.needs_whole_burst
             if was_tracing != limit.tracing:
                 change, limit_pct = "paused" if was_tracing else "resumed", self._loaded.request.max_overhead_pct
                 _log.debug("process %d: tracing %s (overhead limit %g%%)", self.found.status.own_pid, change, limit_pct)

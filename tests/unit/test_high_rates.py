@@ -22,15 +22,18 @@ class Result(NamedTuple):
     overhead_pct: float
 
 
-def trace(bursts, call_s, seconds, *, spins=False, duration_known=True, taken=0.0):
-    """`bursts` are (when, calls). An untraced call takes `call_s` of CPU; between bursts the job sleeps or spins."""
+def trace(bursts, call_s, seconds, *, spins=False, duration_known=True, taken=0.0, slow=1.0, error=CALIBRATION_ERROR):
+    """`bursts` are (when, calls). An untraced call takes `call_s` of CPU; between bursts the job sleeps or spins.
+
+    Probes cost `slow` times the usual.
+    """
     limit, unseen, due = OverheadLimit(5, 0.0), UnseenCalls(), list(bursts)
     if duration_known:
         limit.ends_at_s = seconds
     left = made = seen = timed = spent_s = 0.0
     for tick in range(round(seconds / STEP_S / STEPS_A_TICK)):
         tracing, timing, calls, cpu_s = limit.tracing, limit.timing, 0.0, 0.0
-        probe_s = tracing * (ENTRY_S + timing * RETURN_S)
+        probe_s = tracing * slow * (ENTRY_S + timing * RETURN_S)
         for step in range(tick * STEPS_A_TICK, (tick + 1) * STEPS_A_TICK):
             while due and due[0][0] <= step * STEP_S:
                 left += due.pop(0)[1]
@@ -39,12 +42,14 @@ def trace(bursts, call_s, seconds, *, spins=False, duration_known=True, taken=0.
             cpu_s += STEP_S if spins else done * (call_s + probe_s)
         made, seen, timed = made + calls, seen + calls * tracing, timed + calls * tracing * timing
         spent_s += calls * probe_s
-        cost_s, tick_s = calls * probe_s * CALIBRATION_ERROR, STEP_S * STEPS_A_TICK
-        limit.spend(cost_s, (tick + 1) * tick_s, calls * RETURN_S * CALIBRATION_ERROR * (tracing and not timing), taken)
+        cost_s, tick_s = calls * probe_s * error, STEP_S * STEPS_A_TICK
+        saved_s = calls * slow * RETURN_S * error * (tracing and not timing)
+        limit.spend(cost_s, (tick + 1) * tick_s, saved_s, taken)
         times = (0.0, tick_s) if tracing else (tick_s, 0.0)
         unseen.add(Tick(*times, round(calls * tracing), cpu_s, cost_s, limit.burst_began))
+        limit.needs_whole_burst = unseen.needs_whole_burst
     estimate = tuple(seen + each for each in unseen.estimate)
-    return Result(made, seen, timed, estimate, 100 * spent_s * CALIBRATION_ERROR / seconds)
+    return Result(made, seen, timed, estimate, 100 * spent_s * error / seconds)
 
 
 def every(period_s, calls, seconds):
@@ -98,8 +103,24 @@ def test_a_job_that_spins_for_its_gpu_is_not_thought_to_be_faster_without_probes
     assert unseen.estimate.likely == pytest.approx(160 * 12_500)
 
 
-def test_the_range_holds_a_burst_too_cheap_and_too_large_to_be_measured():
-    result = trace(every(5, 1_000_000, 20), 0.04e-6, 20)
+@pytest.mark.parametrize("seconds", [15, 22, 60])
+@pytest.mark.parametrize("error", [0.87, 1.1])
+@pytest.mark.parametrize(("calls", "period_s"), [(200_000, 7), (200_000, 2), (150_000, 1.5)])
+def test_cheap_calls_are_estimated_on_a_machine_whose_probes_cost_more(calls, period_s, error, seconds):
+    check_estimate(trace(every(period_s, calls, seconds), 0.09e-6, seconds, slow=2.4, error=error))
+
+
+def test_calls_that_cpu_time_can_measure_get_no_larger_advance():
+    def spent_s(call_s):
+        return trace([(0.5, 10**9)], call_s, 4, duration_known=False).overhead_pct / 100 * 4
+
+    assert spent_s(3e-6) < 0.05 * 9
+    assert 0.05 * 15 < spent_s(0.05e-6) < 0.05 * 18
+
+
+@pytest.mark.parametrize("error", [0.8, 0.9, 1.1])
+def test_the_range_holds_a_burst_too_cheap_and_too_large_to_be_measured(error):
+    result = trace(every(5, 1_000_000, 20), 0.04e-6, 20, error=error)
 
     assert result.estimate[1] <= result.made <= result.estimate[2]
 

@@ -17,6 +17,10 @@ class Coverage:
         self._reported = (0, 0, 0)
         self.found_late = self._late_in_tick = since_ns is not None
 
+    @property
+    def needs_whole_burst(self) -> bool:
+        return self._unseen.needs_whole_burst
+
     def resume(self, now_ns: int) -> None:
         self._advance(now_ns)
         self._traced = True

@@ -9,6 +9,7 @@ _ADVANCE_S = 2.0  # repaid by the time it is earned, so that a short trace stays
 _OVERDRAFT_S = 0.5  # until the first pause: it pays for noticing that the launches must go untimed
 _MOST_SAVED_S = 10.0
 _BURST_ADVANCE_S = 8.0  # a burst that is cut short tells nothing of its size, so its advance is larger
+_NEEDED_BURST_ADVANCE_S = 16.0  # and larger still where nothing but a whole burst gives an estimate
 _LONGEST_BURST_S = 2.5
 _QUIET_S = 0.09  # of cheap calls or none, after which costly ones are a burst
 _FIRST_LOOK_S = 0.24  # a load that begins sooner was under way, and is judged only then
@@ -26,6 +27,7 @@ class OverheadLimit:
     def __init__(self, max_overhead_pct: float, now_s: float) -> None:
         self.share = max_overhead_pct / 100
         self.ends_at_s = math.inf  # by when the advance must be repaid
+        self.needs_whole_burst = False
         self.tracing = True
         self.timing = True  # launches have their return probes: always, or else for a moment now and then
         self.burst_began = False  # since the last call
@@ -57,6 +59,8 @@ class OverheadLimit:
         in_burst = self._follow_bursts(cost_s if costly else 0.0, elapsed_s)
         self._choose_timing(cost_s + saved_s - earned_s, timed=timed and cost_s > 0, in_burst=in_burst)
         advance_s = self._burst_repaid_at_s - now_s if in_burst else self._began_s + _ADVANCE_S - now_s
+        if in_burst and self.needs_whole_burst:
+            advance_s = max(advance_s, self._began_s + _NEEDED_BURST_ADVANCE_S - now_s)
         debt_s = max(0.0, min(max(advance_s, self._overdraft_s), self.ends_at_s - now_s))
         if costly and self._credit_s < -self.share * debt_s:
             self._pause(cost_s / elapsed_s, in_burst=in_burst)

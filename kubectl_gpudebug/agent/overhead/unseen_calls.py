@@ -46,6 +46,12 @@ class Estimate(NamedTuple):
         return Estimate(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
 
 
+def _most_cost_factor(ticks: Sequence[Tick]) -> float:
+    """Where the probes took most of the CPU time, they may have taken nearly all of it."""
+    cost_s, cpu_s = sum(tick.cost_s for tick in ticks), sum(tick.cpu_s for tick in ticks)
+    return 1 / _MOST_COST_SHARE if cost_s > _MOST_COST_SHARE * cpu_s else 1.0
+
+
 @dataclass
 class _Pause:
     before: tuple[Tick, ...]
@@ -62,7 +68,7 @@ class _Pause:
         sides = [side for side in (self.before, self.after) if side]
         likely = self._fill([*self.before, *self.after], _COST_FACTOR, _MOST_COST_SHARE)
         least = min((self._fill(side, 0.0, 0.0) for side in sides), default=0.0)
-        most = max((self._fill(side, 1.0, 0.99) for side in sides), default=0.0)
+        most = max((self._fill(side, _most_cost_factor(side), 0.99) for side in sides), default=0.0)
         return Estimate(likely, min(least, likely * (1 - _MARGIN)), max(most, likely * (1 + _MARGIN)))
 
     def _fill(self, ticks: Sequence[Tick], cost_factor: float, most_cost_share: float) -> float:
@@ -114,6 +120,11 @@ class UnseenCalls:
     def estimate(self) -> Estimate:
         """So far. It can fall when more is seen."""
         return self._settled.plus(self._of_cycle(ended=False))
+
+    @property
+    def needs_whole_burst(self) -> bool:
+        """None has been seen whole, and the calls of this one are too cheap to be measured by CPU time."""
+        return not self._whole and self._cycle.cost_s > _MOST_COST_SHARE * self._cycle.cpu_s
 
     def add(self, tick: Tick) -> None:
         if tick.burst_began:
