@@ -87,10 +87,14 @@ class AddressSpace:
         mapping = self.find(address)
         if not mapping or mapping.memory_kind != "pageable" or not mapping.permissions.endswith("p"):
             return b""
-        size_bytes = min(size_bytes, mapping.end - address)
-        buffer = ctypes.create_string_buffer(size_bytes)
-        vector = ctypes.c_size_t * 2
-        local, remote = vector(ctypes.addressof(buffer), size_bytes), vector(address, size_bytes)
-        # Unlike /proc/PID/mem, this call refuses I/O mappings, should one have appeared since the snapshot.
-        one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
-        return ctypes.string_at(buffer, max(0, _libc.process_vm_readv(self.pid, local, one, remote, one, no_flags)))
+        return read_memory(self.pid, address, min(size_bytes, mapping.end - address))
+
+
+def read_memory(pid: int, address: int, size_bytes: int) -> bytes:
+    """As much as can be read. Only for an address that is known to hold ordinary memory."""
+    buffer = ctypes.create_string_buffer(size_bytes)
+    vector = ctypes.c_size_t * 2
+    local, remote = vector(ctypes.addressof(buffer), size_bytes), vector(address, size_bytes)
+    # Unlike /proc/PID/mem, this call refuses I/O mappings, should one have appeared meanwhile.
+    one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    return ctypes.string_at(buffer, max(0, _libc.process_vm_readv(pid, local, one, remote, one, no_flags)))

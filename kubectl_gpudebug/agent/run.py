@@ -147,7 +147,7 @@ class _ClientTrace(TraceLoop):
             self._gpu_processes.follow(survey.processes)
         super()._follow(survey)
         if self._stacks:
-            self._stacks.watch(self._active)
+            self._stacks.watch(self._active, survey.processes)
         # The children of a GPU's holder come and go, and show no other GPU.
         others = (process for process in survey.processes if process.parent_pid not in self._listed)
         pids = list(dict.fromkeys(process.pid for process in (*self._active.values(), *others)))
@@ -178,6 +178,8 @@ class _ClientTrace(TraceLoop):
         return min(self._quota_share, AGENTS_PART * self._request.max_overhead_pct / 100)
 
     def _emit_interval(self, interval: Interval) -> None:
+        if self._stacks:
+            self._stacks.add_interval(interval)
         cpu_before_ns, self._cpu_ns = self._cpu_ns, time.process_time_ns()
         self._quota_share = self._guard.cost_to_the_pod(self._pod_cpu_ns / max(_INTERVAL_NS, interval.length_ns))
         quota_pct, probes_pct = 100 * self._quota_share, interval.overhead_pct

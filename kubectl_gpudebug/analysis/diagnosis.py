@@ -9,7 +9,9 @@ from functools import cache
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
+from kubectl_gpudebug.analysis.catalog.outside_a_pod import without_a_pod
 from kubectl_gpudebug.analysis.causes.dcgm_counters import counter_evidence
+from kubectl_gpudebug.analysis.causes.idle_account import with_idle_account
 from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
@@ -19,10 +21,10 @@ from kubectl_gpudebug.analysis.model.rule import Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.rules.faults import collective_wait
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved
 from kubectl_gpudebug.text import units
 
-LEAST_BUSY_PCT = 50.0
-MOST_MEASURED_IDLE_PCT = 30.0
+MOST_IDLE_PCT = 30.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
 _FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from outside it, add --via node."
@@ -55,12 +57,13 @@ def _run(rule: Rule, evidence: Evidence) -> Iterable[Finding]:
 def _completed(finding: Finding, rule: Rule, summary: Summary) -> Finding:
     """With what no rule need repeat: the pod, DCGM's counters, and the way to watch a suspect unseen."""
     seen_by_suspect = rule.security and finding.severity != "info" and summary.target.via == "pod"
+    fix = finding.fix if summary.target.pid is None else without_a_pod(finding.fix)
     return replace(
         finding,
         subject=replace(finding.subject, pod=summary.target.pod),
         affected=tuple(replace(each, pod=summary.target.pod) for each in finding.affected),
         evidence=(*finding.evidence, *counter_evidence(rule.counters, summary.dcgm)),
-        fix=f"{finding.fix} {_FROM_THE_NODE}" if seen_by_suspect else finding.fix,
+        fix=f"{fix} {_FROM_THE_NODE}" if seen_by_suspect else fix,
     )
 
 
@@ -86,18 +89,20 @@ def _once_for_all_ranks(findings: Iterable[Finding]) -> Iterator[Finding]:
 
 def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
     shown = (finding for finding in found if not any(hides(cause, finding) for cause in found))
-    findings = tuple(_once_for_all_ranks(sorted(shown, key=importance)))
+    findings = tuple(_once_for_all_ranks(with_idle_account(sorted(shown, key=importance), summary.steady)))
     if any(finding.severity != "info" for finding in findings):
         return replace(summary, verdict="problem", findings=findings)
     doubt = _doubt(summary, {finding.id for finding in findings})
     verdict: Verdict = "inconclusive" if doubt else "healthy"
     return replace(
-        summary, verdict=verdict, inconclusive_reason=doubt, next_step=_next_step(summary), findings=findings
+        summary, verdict=verdict, inconclusive_reason=doubt, next_step=_next_step(summary, findings), findings=findings
     )
 
 
-def _next_step(summary: Summary) -> str | None:
+def _next_step(summary: Summary, findings: Iterable[Finding]) -> str | None:
     """With the job at work and nothing found, all that is left to learn is what the GPU spends its time on."""
+    if any(finding.id == input_starved.RULE.id for finding in findings):
+        return f"Trace for longer, to see how often this happens: --duration {max(1, round(summary.duration_s / 15))}m"
     if summary.time.measured or shortfall(summary) or not launch_rate(summary.calls or ()):
         return None
     return f"Only a profiler sees the GPU's own time, and which kernels take it. {HOW_TO_PROFILE}"
@@ -144,9 +149,10 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
         return "How busy the GPU was is unknown; the blind spots say why"
     if summary.time.measured:
         return _measured_doubt(summary.steady)
-    if summary.time.gpu_busy_pct < LEAST_BUSY_PCT and not found and not _serves(summary):
-        idle = units.percent(100 - summary.time.gpu_busy_pct)
-        return f"The GPU was idle {idle} of the time, and the calls do not show why"
+    if (idle_pct := 100 - summary.time.gpu_busy_pct) > MOST_IDLE_PCT and not _serves(summary):
+        explained = any(all_rules()[id].loss for id in found)
+        why = "for a reason that may not last" if explained else "and the calls do not show why"
+        return f"The GPU was idle {units.percent(idle_pct)} of the time, {why}"
     return _entry_only_doubt(summary)
 
 
@@ -159,11 +165,11 @@ def _entry_only_doubt(summary: Summary) -> str | None:
 def _measured_doubt(summary: Summary) -> str | None:
     paces = [process.pace for process in summary.processes if process.pace]
     idle_pct = max((100 - (pace.time.gpu_busy_pct or 0) - pace.pause_pct for pace in paces), default=0)
-    if idle_pct > MOST_MEASURED_IDLE_PCT:
+    if idle_pct > MOST_IDLE_PCT:
         return f"The GPU was idle {units.percent(idle_pct)} of the time, and the trace does not show why"
     for process in summary.processes:
         busiest_pct = max(utilizations_pct(process, summary), default=100)
-        if process.pace and busiest_pct < (process.pace.time.gpu_busy_pct or 0) - MOST_MEASURED_IDLE_PCT:
+        if process.pace and busiest_pct < (process.pace.time.gpu_busy_pct or 0) - MOST_IDLE_PCT:
             return f"The GPUs take turns: the busiest works only {units.percent(busiest_pct)} of the time"
     nccl_pct = max((each.pace.time.nccl_only_pct or 0 for each in summary.processes if each.pace), default=0)
     if nccl_pct >= collective_wait.LEAST_NOTED_PCT:

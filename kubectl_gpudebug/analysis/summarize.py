@@ -11,15 +11,19 @@ from kubectl_gpudebug.analysis.aggregate.gpus import Gpus, plausible_counters
 from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess, combine
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call, Calls
-from kubectl_gpudebug.analysis.aggregate.stacks import StackMatcher
+from kubectl_gpudebug.analysis.aggregate.stacks.matcher import StackMatcher
 from kubectl_gpudebug.analysis.aggregate.tables import tabulate
 from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
 from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
 from kubectl_gpudebug.analysis.breakdown.measured import kernel_classes, measure
+from kubectl_gpudebug.analysis.causes.no_progress import NOTICE_S
+from kubectl_gpudebug.analysis.causes.stalls.shares import stall_causes
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.model.evidence import Evidence
+from kubectl_gpudebug.analysis.model.host import ProcessHost
 from kubectl_gpudebug.analysis.model.queries import gpu_label, is_long_enough
 from kubectl_gpudebug.analysis.model.readings import Mean, plausible
+from kubectl_gpudebug.analysis.model.stacks import StallCause
 from kubectl_gpudebug.analysis.model.summary import (
     ProcessSummary,
     Summary,
@@ -37,7 +41,7 @@ from kubectl_gpudebug.records.host import HostSample, Origin
 from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodHistory
 from kubectl_gpudebug.records.profile import GpuWork, ProfiledProcess, WarmUp
 from kubectl_gpudebug.records.security import Sightings
-from kubectl_gpudebug.records.stacks import StackSamples
+from kubectl_gpudebug.records.stacks import SourceLine, StackSamples, WorkerStacks
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import BlindSpot, KernelName, Process, ProcessExit, Target, TraceEnd, TraceStart
 
@@ -57,6 +61,12 @@ def _is_enough(after: Summary, warm_up_s: float) -> bool:
     """What is left may be only the end of the first step."""
     stepping = any(process.pace and process.pace.steps_per_s for process in after.processes)
     return is_long_enough(after) and (stepping or after.duration_s >= LEAST_STEADY_SHARE * warm_up_s)
+
+
+def _with_thread_names(pace: ProcessPace, host: ProcessHost | None, python_names: dict[int, str]) -> ProcessPace:
+    """Until Python 3.14 the kernel knows every Python thread by the program's name."""
+    names = {thread.tid: thread.name for thread in (host.threads if host else ())} | python_names
+    return replace(pace, threads=tuple(replace(thread, name=names.get(thread.tid)) for thread in pace.threads))
 
 
 class Fold:
@@ -111,6 +121,10 @@ class Fold:
                 self.processes.loads(record.process).set_origin(record)
             case StackSamples() if record.threads:
                 self._stacks.add_sample(record, self.processes.stacks(record.process))
+            case WorkerStacks() if record.sample.threads:
+                self.processes.stacks(record.sample.process).add_worker(record)
+            case SourceLine():
+                self._stacks.add_source(record)
             case KernelName():
                 tally = self.processes.get(record.process).tally
                 self.processes.names.add(record)
@@ -180,7 +194,7 @@ class Fold:
         history, counters = latest(self._facts.values(), PodHistory), latest(self._facts.values(), HardwareCounters)
         total = self.processes.total()
         tables = tabulate(total, self._watched_ns, self.start)
-        start = self.start
+        start, stalls = self.start, stall_causes(listed, paces, self._stacks.sources)
         blind_spots = list(dict.fromkeys(self.blind_spots.values()))
         gpus = self.gpus.summary(self.processes.nvml_pids())
         blind_spots += reading_gaps.blind_spots((gpu_label(gpu), self.gpus.by_uuid[gpu.uuid].gaps) for gpu in gpus)
@@ -206,7 +220,9 @@ class Fold:
             errors=tables.errors,
             time=time,
             gpus=tuple(replace(gpu, time=gpu_times.get(gpu.uuid, TimeSplit())) for gpu in gpus),
-            processes=tuple(self._process(id, traced, paces.get(id)) for id, traced in listed.items()),
+            processes=tuple(
+                self._process(id, traced, paces.get(id), stalls.get(id, ())) for id, traced in listed.items()
+            ),
             host=self._host.summary(),
             history=history,
             dcgm=counters and plausible_counters(counters),
@@ -274,6 +290,9 @@ class Fold:
         for totals in interval.processes:
             for error in totals.errors:
                 self.calls.learn(error, self.start)
+            traced = self.processes.listed.get(totals.process)
+            if traced and traced.stacks and not traced.profile and self.start.return_probes:
+                self._stacks.add_totals(interval, totals, traced.stacks)
         self._estimator.add_interval(interval, self.start.apis)
         for time in self._gpu_times():
             time.advance_to(interval.end_ns)
@@ -284,12 +303,17 @@ class Fold:
             self._host.add(sample)
             for load in sample.processes:
                 self.processes.loads(load.process).add(load, sample.end_ns - sample.start_ns)
+                if stacks := self.processes.get(load.process).stacks:
+                    stacks.add_host(sample)
 
     def _tables(self, tally: ProcessTally) -> Tables:
         return tabulate(combine([(tally, True)]), tally.time.present_ns, self.start)
 
-    def _process(self, process: int, traced: TracedProcess, pace: ProcessPace | None) -> ProcessSummary:
-        details = traced.details
+    def _process(
+        self, process: int, traced: TracedProcess, pace: ProcessPace | None, stalls: tuple[StallCause, ...]
+    ) -> ProcessSummary:
+        details, stacks = traced.details, traced.stacks
+        host, stands_still = traced.loads.summary() if traced.loads else None, traced.activity.quiet_s >= NOTICE_S
         tables = self._tables(traced.tally)
         gpu_uuids, gpu_memory_used_bytes = self.gpus.used_by(traced.nvml_pid)
         return ProcessSummary(
@@ -308,9 +332,10 @@ class Fold:
             copies=tables.copies,
             errors=tables.errors,
             activity=traced.activity,
-            pace=pace,
-            host=traced.loads.summary() if traced.loads else None,
-            python=traced.stacks.sites() if traced.stacks else None,
+            pace=pace and _with_thread_names(pace, host, stacks.thread_names if stacks else {}),
+            host=host,
+            python=stacks.sites(self._stacks.sources, stands_still=stands_still) if stacks else None,
+            stall_causes=stalls,
             server=traced.profile.server if traced.profile else None,
             world_size=traced.profile.world_size if traced.profile else None,
         )

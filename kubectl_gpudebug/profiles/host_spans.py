@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from kubectl_gpudebug.analysis.catalog.stack_signs import LOADING_A_BATCH, STEP_MARKS
 from kubectl_gpudebug.profiles.events import Events
 from kubectl_gpudebug.profiles.profile import Profile, number_of
-from kubectl_gpudebug.records.stacks import ANNOTATION, MAX_FRAMES, MAX_TEXT, MAX_THREADS, OPERATOR, Frame, ThreadStack
+from kubectl_gpudebug.records.stacks import ANNOTATION, MAX_FRAMES, MAX_TEXT, OPERATOR, Frame, ThreadStack
 
 SAMPLES = 1000
 
 _PYTHON = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _BUILT_IN = re.compile(r"<built-in (?:function|method) (\w+)")
+_MOST_CALLERS = 15
 _OUTER_FRAMES = 16  # of a stack that is too deep
 
 
@@ -44,7 +45,7 @@ def only_load_ns(events: Events, profile: Profile) -> int:
 
 def sample_stacks(events: Events, profile: Profile) -> list[tuple[int, tuple[ThreadStack, ...]]]:
     """Of the main thread and those that call CUDA, at even distances."""
-    callers = [tid for tid, _ in Counter(profile.calls.tid).most_common(MAX_THREADS - 1)]
+    callers = [tid for tid, _ in Counter(profile.calls.tid).most_common(_MOST_CALLERS)]
     order = list(dict.fromkeys((profile.pid, *callers)))
     tids = [number_of(tid) if pid == events.pid else None for pid, tid in events.threads]
     frames = [_frame(*name) for name in events.span_names]

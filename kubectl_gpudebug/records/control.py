@@ -14,6 +14,7 @@ class Hello(Record, frozen=True):
     version: str
     sends_log: bool = False  # the agent honours `TraceRequest.verbose`
     can_omit_return_probes: bool = False  # and `TraceRequest.return_probes`
+    reads_thread_states: bool = False  # with workers' stacks, garbage collections and source lines
 
 
 class TraceRequest(Record, frozen=True):

@@ -1,4 +1,4 @@
-"""Masks what looks like a secret or an environment variable in command lines and logs."""
+"""Masks what looks like a secret or an environment variable in command lines, logs and lines of code."""
 
 import re
 from typing import TypeVar
@@ -25,6 +25,21 @@ _PATTERNS = tuple(
         r"(\b)(?:hf_|sk-|gh[opsu]_|github_pat_|glpat-|nvapi-|xox[abp]-|AKIA|ASIA|eyJ)[\w.-]{16,}",
     )
 )
+
+# Code has spaces round an assignment, and passes a key as a bare string: a long one of letters and digits.
+_IN_CODE = tuple(
+    re.compile(pattern)
+    for pattern in (
+        rf"""(?i)({_SECRET_WORD}["'\]]*(?: *: *\w+)? *(?:=|==|,) *)[bfr(]*(?:"[^"]*"?|'[^']*'?)(?:, *["'][^"']*["']?)?""",
+        r"""(["'])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[\w+=/-]{24,}(?=["']|$)""",
+    )
+)
+
+
+def hide_secrets_in_code(line: str) -> str:
+    for pattern in _IN_CODE:
+        line = pattern.sub(r"\1***", line)
+    return hide_secrets(line)
 
 
 def hide_secrets(text: str) -> str:

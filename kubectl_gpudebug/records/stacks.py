@@ -1,8 +1,8 @@
-"""Python stacks, read without pausing the target."""
+"""Python stacks and the states of threads, read without pausing the target."""
 
-from kubectl_gpudebug.records.base import Part, Record
+from kubectl_gpudebug.records.base import Fact, Part, Record
 
-MAX_THREADS = 16
+MAX_THREADS = 256
 MAX_FRAMES = 64
 MAX_TEXT = 200
 ANNOTATION, OPERATOR = "<annotation>", "<operator>"
@@ -17,14 +17,42 @@ class Frame(Part, frozen=True):
 
 class ThreadStack(Part, frozen=True):
     tid: int | None  # as the target's container sees it; before Python 3.11 only the main thread's is known
-    frames: tuple[Frame, ...]  # innermost first; a very deep stack lacks its middle
+    frames: tuple[Frame, ...]  # innermost first; a very deep stack lacks its middle, and a native program has none
     at_ns: int | None = None  # when it was read, where that is known well enough to set beside single calls
+    name: str | None = None
+    holds_gil: bool = False
+    # running, gil, lock, sleep, socket, pipe, child, reading, writing, events or waiting. A later agent may add more.
+    state: str | None = None
+    lock: int | None = None  # threads of one sample that wait for the same lock have the same number
 
 
 class StackSamples(Record, frozen=True):
-    """One look at a process's Python threads, the main thread first."""
+    """One look at a process's threads, the main thread first."""
 
     process: int
     at_ns: int = 0
     threads: tuple[ThreadStack, ...] = ()
     gpu_busy: bool = False  # a profile shows that the GPU had work then, so this is no stall
+    collecting: bool | None = None  # garbage
+    states_at_ns: int | None = None  # when that and the threads' states were read, just after the stacks
+
+
+class WorkerStacks(Record, frozen=True):
+    """One look at a descendant of `sample.process` that makes no CUDA call, such as a loader's worker."""
+
+    pid: int  # as the target's container sees it
+    sample: StackSamples
+    workers: int = 1  # how many the process has
+
+
+class SourceLine(Fact, frozen=True):
+    """The text of a line of the user's code that a stack has shown."""
+
+    file: str
+    line: int
+    text: str
+
+    may_hold_secrets = True
+
+    def key(self) -> tuple[int | None, object]:
+        return None, (self.file, self.line)

@@ -15,7 +15,7 @@ from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import PROTOCOL, Ack, Heartbeat, Hello, LogLine, Refusal, Stop, TraceRequest
 from kubectl_gpudebug.records.framing import FrameDecoder, FrameError, encode
-from kubectl_gpudebug.records.trace import Target, TraceEnd, TraceStart
+from kubectl_gpudebug.records.trace import BlindSpot, Target, TraceEnd, TraceStart
 from kubectl_gpudebug.session.backlog import Backlog
 from kubectl_gpudebug.session.channel import HEARTBEAT_INTERVAL_S, LEFT_IN_ORDER, SILENCE_LIMIT_S, Channel
 from kubectl_gpudebug.session.suspension import SUSPENDED, Suspension
@@ -27,6 +27,10 @@ REBUILD = "Build this release's debug image with: kubectl gpu-debug image build 
 _CHECK_TARGET = "Check that the target is still running, then try again."
 _AGENT_GAVE_UP = "the agent left, because it did not hear from this command, or could not send it enough"
 _RUN_AGAIN = "Run the command again."
+_OLD_STACKS = (
+    "Workers' stacks, garbage collections, waits for the GIL or a lock, and source text: the debug image is too old "
+    f"to read them, so a stall's cause may be unknown. {REBUILD}"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -127,6 +131,8 @@ class Session:
                 REBUILD,
                 reason="protocol",
             )
+        if self._request.stacks and not self._request.nvml_only and not first.reads_thread_states:
+            self._early.append(BlindSpot("old-stacks", _OLD_STACKS))
         if self._omits_return_probes and not first.can_omit_return_probes:
             cause = "the debug image is too old to leave out return probes, so no probe was attached"
             raise GpuDebugError(cause, REBUILD, reason="protocol")

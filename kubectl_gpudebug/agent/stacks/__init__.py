@@ -1,1 +1,1 @@
-"""Python stacks, through py-spy."""
+"""What the host's threads are doing: Python stacks through py-spy, and what each thread waits for."""

@@ -20,7 +20,7 @@ _EXIT_WAIT_S = 1.0  # it cannot be killed while it waits for a stuck target's me
 _MAX_OUTPUT_BYTES, _MESSAGE_BYTES = 2 << 20, 200
 _SO_SNDBUFFORCE, _SO_TIMESTAMPNS, _TIME = 32, 35, struct.Struct("qq")
 _LIMITS = {resource.RLIMIT_DATA: 48 << 20, resource.RLIMIT_CPU: 2, resource.RLIMIT_CORE: 0}
-_ENVIRONMENT = {"RUST_LOG": "py_spy::python_spy=info"}
+_ENVIRONMENT = {"RUST_LOG": "py_spy::python_spy=info,py_spy::python_process_info=info"}
 _FIRST_THREAD_READ = b"] looking up thread names"
 
 
@@ -51,7 +51,7 @@ def find_py_spy() -> str | None:
 
 class Spy:
     def __init__(self, program: str, time_limit_s: float = _TIME_LIMIT_S) -> None:
-        self.cpu_s = 0.0  # that the last run took
+        self._cpu_s = 0.0
         self._program = program
         self._time_limit_s = time_limit_s
         self._cancelled = False
@@ -61,10 +61,14 @@ class Spy:
         """Ends the run in progress. Safe in any thread."""
         self._cancelled = True
 
+    def take_cpu_s(self) -> float:
+        """What its runs have taken since the last call."""
+        taken_s, self._cpu_s = self._cpu_s, 0.0
+        return taken_s
+
     def dump(self, pid: int) -> Dump:
         self._runs = {read: child for read, child in self._runs.items() if child.poll() is None}
         if pid in self._runs:  # more would pile up behind it, in the pod's memory and process limits
-            self.cpu_s = 0.0
             raise SpyError("py-spy is stuck in the kernel, waiting for its memory or its files")
         start_ns, cpu_before_s = time.monotonic_ns(), _children_cpu_s()
         try:
@@ -89,7 +93,7 @@ class Spy:
         except OSError as error:
             raise SpyError(f"py-spy cannot be run ({error.strerror})") from None
         finally:
-            self.cpu_s = _children_cpu_s() - cpu_before_s
+            self._cpu_s += _children_cpu_s() - cpu_before_s
         end_ns, offset_ns = time.monotonic_ns(), _unix_offset_ns()
 
         def instant_ns(messages: Iterable[_Message]) -> int | None:

@@ -40,7 +40,7 @@ class CallTime:
         self.timed = False
         self.rate_factor = 1.0  # corrects a rate of calls for traced time being no fair sample
         self._gap_ns = self._silent_ns = self._open_silence_ns = 0
-        self._longest_silence_ns = 0
+        self._longest_silence_ns = self.downloaded_bytes = 0
         self._copy_ns = self._slowest_copy_ns = 0.0
         self._threads: dict[int, Counter[str]] = {}
         self._in_flight: dict[int, Counter[str]] = {}
@@ -51,6 +51,7 @@ class CallTime:
         self.present_ns += max(traced_ns, totals.present_ns)
         self.calls += sum(max(0, call.count) for call in totals.calls)
         self.timed |= any(call.histogram for call in totals.calls)
+        self.downloaded_bytes += sum(max(0, copy.size_bytes) for copy in totals.copies if copy.direction == "DtoH")
         self.gap_count += max(0, totals.gap_count)
         self._copy_ns += sum(map(usual_copy_ns, totals.copies))
         self._slowest_copy_ns += sum(map(slowest_copy_ns, totals.copies))

@@ -12,7 +12,7 @@ from kubectl_gpudebug.analysis.aggregate.gpu_time import GpuTime
 from kubectl_gpudebug.analysis.aggregate.host import ProcessLoads
 from kubectl_gpudebug.analysis.aggregate.kernel_handles import KernelNames
 from kubectl_gpudebug.analysis.aggregate.read_time import ReadTime
-from kubectl_gpudebug.analysis.aggregate.stacks import ProcessStacks
+from kubectl_gpudebug.analysis.aggregate.stacks.process import ProcessStacks
 from kubectl_gpudebug.analysis.aggregate.untraced_time import within
 from kubectl_gpudebug.analysis.model.host import Activity
 from kubectl_gpudebug.analysis.model.limits import MAX_CALLERS

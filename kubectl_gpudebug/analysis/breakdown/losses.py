@@ -22,6 +22,7 @@ LONGEST_LOCKSTEP_STALL_NS = 5_000_000
 TINY_READ_BYTES = 64 << 10
 LEAST_CPU_WAIT_PCT = 10.0
 LEAST_CPU_WAIT_SHARE = 1 / 3  # of the loss
+MOSTLY_CPU_WAIT_SHARE = 2 / 3  # then it outranks a cause that stacks show
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,10 @@ class Feeder:
             how = "raise resources.limits.cpu, which it uses up"
         else:
             how = "raise resources.requests.cpu, or move the pod to a less crowded node"
+        mostly = self.cpu_wait_pct >= (finding.cost_pct or 0) * MOSTLY_CPU_WAIT_SHARE
+        cause = "cpu-wait" if mostly or finding.cause in (None, "launches") else finding.cause
         fix = f"First give it CPU time: {how}. Then: {finding.fix}"
-        return replace(finding, evidence=(*finding.evidence, waited), fix=fix, cause="cpu-wait")
+        return replace(finding, evidence=(*finding.evidence, waited), fix=fix, cause=cause)
 
     def finding(
         self, id: str, title: str, evidence: Iterable[str | None], fix: str, cost_pct: float, cause: str | None

@@ -3,7 +3,10 @@
 import re
 from typing import Literal
 
-Meaning = Literal["gc", "compile", "collective", "sync", "checkpoint", "loader", "prompt", "requests", "lock", "other"]
+Meaning = Literal[
+    "gc", "compile", "collective", "sync", "checkpoint", "loader", "prompt", "requests", "lock", "evaluation",
+    "tokenizer", "network", "child", "sleep", "backward", "other",
+]  # fmt: skip
 _INNERMOST, _NEAR, ANY_DEPTH = 1, 6, None
 # The meaning, how far from the innermost frame to look, and a pattern for "file:function". The first match wins.
 STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
@@ -13,22 +16,23 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
     ("sync", _INNERMOST, r"[:.](?:synchronize|query|block_until_ready)$"),
     (
         "compile",
-        _NEAR * 3,
-        r"/torch/_inductor/(?:compile_fx|async_compile|scheduler|graph|lowering)\.py:|/torch/_dynamo/convert_frame\.py:"
-        r"|/triton/compiler/|/torch/utils/cpp_extension\.py:|/jax/_src/compiler\.py:|/flashinfer/jit/",
+        ANY_DEPTH,
+        r"/torch/_inductor/(?:compile_fx|async_compile|scheduler|graph|lowering)\.py:| \(dynamo_timed\)$"
+        r"|/torch/_dynamo/(?:convert_frame|symbolic_convert|output_graph|guards)\.py:|/torch/_dynamo/variables/"
+        r"|/torch/fx/experimental/(?:proxy_tensor|symbolic_shapes)\.py:|/triton/compiler/|/flashinfer/jit/"
+        r"|/torch/utils/cpp_extension\.py:|/jax/_src/compiler\.py:|/jax/_src/.*:(?:trace_to_jaxpr\w*|lower_jaxpr\w*)$",
     ),
-    ("compile", ANY_DEPTH, r" \(dynamo_timed\)$"),
     (
         "checkpoint",
         ANY_DEPTH,
         r"/torch/serialization\.py:_?(?:legacy_)?save|/distributed/checkpoint/state_dict_saver\.py:|/orbax/"
-        r"|[:.]_?save_(?:checkpoint|pretrained|model|file|state)$",
+        r"|[:.]_?save_(?:checkpoint|pretrained|model|file|state)$|/model_checkpoint\.py:\w+\._save",
     ),
     (
         "loader",
         ANY_DEPTH,
-        r"/torch/utils/data/|/(?:webdataset|datasets|fsspec|botocore|urllib3|nvidia/dali)/|/http/client\.py:"
-        r"|[:.](?:__getitem__|(?:get|next|load|read|fetch)_batch)$|:enumerate\(Data(?:Loader|Pipe)\)",
+        r"/torch/utils/data/|/(?:webdataset|datasets|nvidia/dali|torchdata|grain|streaming|tensorflow/python/data)/"
+        r"|/loops/fetchers\.py:|[:.](?:get|next|load|read|fetch)_batch$|:enumerate\(Data(?:Loader|Pipe)\)",
     ),
     ("prompt", ANY_DEPTH, r"/ipykernel/|/IPython/terminal/|/_pyrepl/|/code\.py:(?:\w+\.)?interact$"),
     (
@@ -39,7 +43,66 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
         r"|/sglang/.*[:.](?:recv_requests|event_loop_\w+|check_memory|maybe_sleep\w*)$",
     ),
     ("lock", _INNERMOST, r"/(?:threading|queue|multiprocessing/\w+|concurrent/futures/_base)\.py:|[:.]acquire$"),
+    (
+        "evaluation",
+        ANY_DEPTH,
+        r"/transformers/trainer\w*\.py:(?:\w+\.)?_?(?:evaluate|evaluation_loop)$|/loops/evaluation_loop\.py:"
+        r"|/(?:sklearn/metrics|torchmetrics|sacrebleu|rouge_score|pycocotools|seqeval|nltk/translate|jiwer)/",
+    ),
+    (
+        "tokenizer",
+        ANY_DEPTH,
+        r"/transformers/(?:.*/)?tokenization_|/(?:tokenizers|tiktoken|sentencepiece|nltk/tokenize)/",
+    ),
+    (
+        "loader",  # decoding a sample
+        ANY_DEPTH,
+        r"/PIL/.*[:.](?:open|load|convert|resize)$|/numpy/lib/_?npyio\w*\.py:(?:load|genfromtxt)|/pandas/io/.*:read_"
+        r"|/torch/serialization\.py:load$|/(?:h5py|soundfile|librosa|decord|albumentations|pyarrow/parquet)[/.]"
+        r"|/torchvision/(?:io|transforms|datasets)/|/torchaudio/_?backend/",
+    ),
+    ("network", ANY_DEPTH, r"/(?:requests|urllib3?|httpx|botocore|grpc)/|/(?:http/client|socket|ssl)\.py:"),
+    ("child", _NEAR, r"/subprocess\.py:"),
+    ("sleep", ANY_DEPTH, r"^/<operator>:sleep$"),
+    ("backward", _INNERMOST, r"/torch/autograd/(?:graph|__init__)\.py:"),
 )
+
+_DATA = r"(?:batch|sample|shard|image|img|example|data|record|clip|frame|chunk|audio|video|row|input|tile|window)e?s?"
+# For the user's own functions: a pattern that the words of the name match, with its class's, and one that they must not.
+NAME_SIGNS: tuple[tuple[Meaning, str, str], ...] = (
+    (
+        "checkpoint",
+        r"\b(?:checkpoint(?:er|ing|s)?|ckpt|snapshot(?:ter)?)\b|\b(?:save|persist|dump)\b.*\b(?:model|state|weights)\b",
+        r"\b(?:load|restore|resume|forward|backward|block|layer|activations?|gradient|metrics|stats)\b",
+    ),
+    (
+        "evaluation",
+        r"\b(?:eval|evaluat(?:e|ion|or)|validat(?:e|ion|or)|val|compute metrics)\b",
+        rf"\b(?:train|dataset|loader|collate)\b|\bvalidate (?:{_DATA}|schema|config)\b",
+    ),
+    ("tokenizer", r"\btokeni[sz]\w+", r"\btrain\b"),
+    (
+        "loader",
+        r"\b(?:dataset|(?:data)?loader|collat\w+|prefetch\w*|augment\w*|preprocess\w*|batches|batcher)\b"
+        rf"|\b(?:load|read|fetch|get|next|download|decode|make|build|prepare|sample|draw|iter|stream)\b.*\b{_DATA}\b"
+        rf"|\b{_DATA} (?:reader|stream|iter\w*|generator|source|store)\b|\bgetitems?$",
+        r"\b(?:train step|training step|log|metrics?|stats|loss|size)\b",
+    ),
+)
+
+# For the user's innermost line, when it has called native code, which leaves no frame.
+LINE_SIGNS: tuple[tuple[Meaning, str], ...] = (
+    ("gc", r"\bgc\.collect\("),
+    ("tokenizer", r"(?i)tok\w*\.(?:batch_)?encode(?:_batch)?\("),
+    ("loader", r"\b(?:cv2\.im(?:read|decode)|np\.fromfile|os\.p?read)\(|\bf\w{0,3}\.read(?:into|lines)?\("),
+    ("sleep", r"\bsleep\("),
+    ("lock", r"^(?:async )?with [\w.\[\], ]+:|\.acquire\("),
+)
+NEXT_ITEM = re.compile(r"^(?:async )?for .+ in |\bnext\(")
+
+# The frame that a worker's tasks run under.
+LOADER_WORKER = re.compile(r"/torch/utils/data/_utils/worker\.py:_worker_loop$")
+POOL_WORKER = re.compile(r"/multiprocess(?:ing)?/pool\.py:worker$|/process(?:_executor)?\.py:_process_worker$")
 
 # By their names in a profile.
 COMPILING = re.compile(
@@ -50,12 +113,3 @@ LOADING_KERNELS = re.compile(r"^(?:Lazy Function|Runtime Triggered Module) Loadi
 STEP_MARKS = (re.compile(r"ProfilerStep#"), re.compile(r"execute_context_\d"))  # profiler.step()'s, and vLLM's
 LOADING_A_BATCH = re.compile(r"enumerate\(DataLoader\)")
 PROFILER_AT_WORK = re.compile(r"^(?:Activity Buffer Request|Buffer Flush|Instrumentation|Resource)$")
-
-LIBRARIES = {
-    "torch", "torchvision", "torchaudio", "torchrec", "torchdata", "triton", "transformers", "accelerate", "diffusers",
-    "datasets", "tokenizers", "peft", "trl", "timm", "lightning", "pytorch_lightning", "lightning_fabric", "deepspeed",
-    "megatron", "transformer_engine", "flash_attn", "flashinfer", "vllm", "sglang", "ray", "numpy", "scipy", "pandas",
-    "sklearn", "PIL", "cv2", "av", "albumentations", "webdataset", "fsspec", "botocore", "urllib3", "requests", "tqdm",
-    "wandb", "hydra", "IPython", "ipykernel", "tornado", "traitlets", "uvicorn", "zmq",
-}  # fmt: skip
-"""A profile cuts site-packages off its paths, so these are told from the user's code by name."""

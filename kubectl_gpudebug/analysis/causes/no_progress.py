@@ -8,6 +8,8 @@ from kubectl_gpudebug.analysis.catalog.stack_signs import Meaning
 from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
 from kubectl_gpudebug.analysis.causes.serving import is_known_server, listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
+from kubectl_gpudebug.analysis.causes.stalls.sentences import STATES
+from kubectl_gpudebug.analysis.causes.still_threads import deadlocked
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread, process_label
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
@@ -22,8 +24,8 @@ LEAST_BYTES_PER_S = 1 << 20
 
 # In order of precedence: one process that saves, compiles or lacks data explains why the others wait.
 Cause = Literal[
-    "stopped", "checkpoint", "compile", "host-work", "storage", "loader", "blocked", "gpu", "peers", "requests",
-    "prompt", "asleep", "unknown",
+    "stopped", "deadlock", "checkpoint", "compile", "evaluation", "host-work", "storage", "loader", "blocked", "gpu",
+    "peers", "requests", "prompt", "asleep", "unknown",
 ]  # fmt: skip
 _CAUSES: tuple[Cause, ...] = get_args(Cause)
 _BY_STACK: dict[Meaning | None, Cause] = {"collective": "peers", "sync": "gpu", "prompt": "prompt"}
@@ -69,11 +71,14 @@ def whereabouts(process: ProcessSummary) -> str:
     if process.python and process.python.lately:
         site, unchanged_s = process.python.lately[0], process.python.unchanged_s
         still = unchanged_s >= 1
-        facts.append(f"has stayed at {site.place} for {unchanged_s:.0f} s" if still else f"is mostly at {site.place}")
+        own = (each.state for each in process.python.threads if each.site.stack == site.stack)
+        state = f", {words}," if (words := STATES.get(next(own, None))) else ""
+        stayed = f"has stayed for {unchanged_s:.0f} s{state} at {site.quoted}"
+        facts.append(stayed if still else f"is mostly at {site.quoted}")
     if not facts and (thread := main_thread(process)):
         channel = f" in {thread.usual_wait_channel}" if thread.usual_wait_channel else ""
-        state = "waiting for storage" if thread.usual_state == "disk" else thread.usual_state
-        facts.append(f"has its main thread {state}{channel}, at {units.percent(thread.cpu_pct)} of a CPU")
+        usual = "waiting for storage" if thread.usual_state == "disk" else thread.usual_state
+        facts.append(f"has its main thread {usual}{channel}, at {units.percent(thread.cpu_pct)} of a CPU")
     return f"{who} {' and '.join(facts) or 'made no CUDA call'}"
 
 
@@ -90,6 +95,8 @@ def _cause(process: ProcessSummary, quiet: QuietPeriod, summary: Summary) -> Cau
     gpu_busy = (quiet.utilization_pct(process) or 0) >= GPU_BUSY_PCT
     if state == "stopped":
         return "stopped"
+    if deadlocked(process) and not process.activity.waiting_in:
+        return "deadlock"
     if meaning in _BY_STACK or process.activity.waiting_in:
         return _BY_STACK.get(meaning, "gpu")
     work = _host_work(process, meaning, quiet, summary)
@@ -130,6 +137,8 @@ def _host_work(process: ProcessSummary, meaning: Meaning | None, quiet: QuietPer
         return "compile"
     if writing or (meaning == "checkpoint" and (computing or moving or unmeasured)):
         return "checkpoint"
+    if computing and meaning == "evaluation":
+        return "evaluation"
     return "host-work" if computing or helped or quiet.read_bytes_per_s >= LEAST_BYTES_PER_S else None
 
 

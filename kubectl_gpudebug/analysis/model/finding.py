@@ -40,6 +40,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     subject: Subject = Subject()
     cause: str | None = None  # a stable word, from which the fix follows; None when it is unknown
     affected: tuple[Subject, ...] = ()  # others that have the same fault, or wait because of it
+    place: str | None = None  # the line to look at, as the evidence gives it
 
     def covers(self, other: "Finding") -> bool:
         return any(subject.covers(other.subject) for subject in (self.subject, *self.affected))

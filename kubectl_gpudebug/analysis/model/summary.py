@@ -7,7 +7,7 @@ import msgspec
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import Activity, HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.limits import LEAST_READ_PCT
-from kubectl_gpudebug.analysis.model.stacks import Sites
+from kubectl_gpudebug.analysis.model.stacks import Sites, StallCause
 from kubectl_gpudebug.analysis.model.time_split import KernelClass, ProcessPace, TimeSplit
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.counters import HardwareCounters
@@ -123,6 +123,7 @@ class ProcessSummary(msgspec.Struct, frozen=True, kw_only=True):
     python: Sites | None = None
     server: str | None = None  # the inference server that a profile shows it to be
     world_size: int | None = None  # the number of ranks in its job, from a profile
+    stall_causes: tuple[StallCause, ...] = ()
 
 
 class XidSummary(msgspec.Struct, frozen=True, kw_only=True):

@@ -17,6 +17,7 @@ class ThreadTime(msgspec.Struct, frozen=True, kw_only=True):
     sync_pct: float
     memory_pct: float
     outside_pct: float
+    name: str | None = None
 
 
 class TimeSplit(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,25 +1,39 @@
 """The job has stopped making progress, whatever the GPU's utilisation."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from kubectl_gpudebug.analysis.causes.no_progress import (
     GPU_BUSY_PCT,
+    LEAST_BYTES_PER_S,
     Cause,
     NoProgress,
     no_progress,
     uses_gpu,
     whereabouts,
 )
+from kubectl_gpudebug.analysis.causes.stalls.awaited import waits_for_workers
+from kubectl_gpudebug.analysis.causes.still_threads import (
+    LEAST_STILL_S,
+    deadlocked,
+    describe,
+    describe_workers,
+    other_threads,
+    stuck_workers,
+)
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_process
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
+from kubectl_gpudebug.analysis.model.host import HostSummary
 from kubectl_gpudebug.analysis.model.queries import process_label, subject_of
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
+from kubectl_gpudebug.analysis.model.stacks import ThreadPlace
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.analysis.rules.slowdowns import input_starved, launch_bound, sync_bound
 from kubectl_gpudebug.text import units
 
 CRITICAL_S = 30.0
+_MOST_THREADS = 4
 
 _PEERS = (
     "Find the rank that is not waiting: kubectl gpu-debug explain -l SELECTOR, with the job's labels. "
@@ -28,6 +42,11 @@ _PEERS = (
 # What it waits for, and what to do.
 _ADVICE: dict[Cause, tuple[str, str]] = {
     "stopped": ("it was stopped by a signal or a debugger", "Detach the debugger, or resume it with kill -CONT."),
+    "deadlock": (
+        "its threads seem to wait for each other's locks",
+        "That is a deadlock, which only a restart ends. Take the locks in the same order everywhere, or hold one at a "
+        "time.",
+    ),
     "peers": ("it waits in a collective", _PEERS),
     "gpu": (
         "it waits for GPU work that does not end",
@@ -36,10 +55,14 @@ _ADVICE: dict[Cause, tuple[str, str]] = {
     "storage": ("it waits for storage", "Check the pod's volumes: a network file system may have stopped answering."),
     "loader": (
         "it waits for data",
-        "Check the data source and the loader's workers. With DataLoader(timeout=...) such a wait becomes an error.",
+        "Check the data source and the loader's workers. With a time limit on reads, such a wait becomes an error.",
     ),
     "blocked": ("it is blocked on the host", "See what that thread waits for: a lock, a queue, a child or a peer."),
 }
+_STUCK_WORKER = (
+    "it waits for a worker that is stuck",
+    "See what the worker's line waits for, and give that a time limit, so that such a wait becomes an error.",
+)
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -51,7 +74,7 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _whole_job(evidence: Evidence, stuck: NoProgress) -> Finding:
-    reason, fix = _ADVICE[stuck.cause]
+    reason, fix = _advice(stuck)
     if stuck.cause == "gpu" and any(process.rank is not None for process in stuck.processes):
         fix = _PEERS
     if not stuck.long:
@@ -61,16 +84,17 @@ def _whole_job(evidence: Evidence, stuck: NoProgress) -> Finding:
         id=RULE.id,
         severity=_severity(stuck),
         title=f"No progress for {at_least}{stuck.quiet.quiet_s:.0f} s: {reason}",
-        evidence=(_who(stuck), *_utilization(stuck), *_ruled_out(evidence)),
+        evidence=(*_where(stuck), *_utilization(stuck), *_other_work(stuck, evidence.summary.host)),
         fix=fix,
         subject=subject_of(stuck.processes[0]),
         cause=stuck.cause,
         affected=_others(stuck.processes[0], filter(uses_gpu, evidence.summary.processes)),
+        place=_place(stuck),
     )
 
 
 def _some_processes(stuck: NoProgress) -> Finding:
-    reason, fix = _ADVICE[stuck.cause]
+    reason, fix = _advice(stuck)
     severity = _severity(stuck)
     who = process_label(stuck.processes[0]).capitalize()
     if stuck.cause == "peers":
@@ -80,24 +104,58 @@ def _some_processes(stuck: NoProgress) -> Finding:
         id=RULE.id,
         severity=severity,
         title=f"{who} has made no progress for {stuck.quiet.quiet_s:.0f} s: {reason}",
-        evidence=(_who(stuck), "Another process still makes calls, so the totals and utilisation hide this"),
+        evidence=(*_where(stuck), "Another process still makes calls, so the totals and utilisation hide this"),
         fix=fix,
         subject=subject_of(stuck.processes[0]),
         cause=stuck.cause,
         affected=_others(stuck.processes[0], stuck.processes),
+        place=_place(stuck),
     )
+
+
+def _advice(stuck: NoProgress) -> tuple[str, str]:
+    return _STUCK_WORKER if any(each.unchanged_s >= LEAST_STILL_S for each in _workers(stuck)) else _ADVICE[stuck.cause]
+
+
+def _workers(stuck: NoProgress) -> list[ThreadPlace]:
+    """Of the first process that waits for any."""
+    waiting = (
+        each
+        for each in stuck.processes
+        if each.python and each.python.lately and waits_for_workers(each.python.lately[0].stack)
+    )
+    return next(filter(None, map(stuck_workers, waiting)), []) if stuck.cause in ("loader", "blocked") else []
+
+
+def _place(stuck: NoProgress) -> str | None:
+    python = stuck.processes[0].python
+    if threads := _workers(stuck) or deadlocked(stuck.processes[0]):
+        return " and ".join(dict.fromkeys(each.site.place for each in threads[:_MOST_THREADS]))
+    return python.lately[0].quoted if python and python.lately else None
+
+
+def _where(stuck: NoProgress) -> Iterator[str]:
+    if stuck.cause == "deadlock":
+        yield from map(describe, deadlocked(stuck.processes[0])[:_MOST_THREADS])
+        yield f"These threads of {process_label(stuck.processes[0])} each wait for a different lock{_alike(stuck)}"
+        return
+    if workers := _workers(stuck):
+        yield describe_workers(workers)
+    yield whereabouts(stuck.processes[0]) + _alike(stuck)
+    if stuck.cause in ("loader", "blocked") and not workers:
+        yield from islice(other_threads(stuck.processes[0]), _MOST_THREADS - 1)
 
 
 def _others(first: ProcessSummary, processes: Iterable[ProcessSummary]) -> tuple[Subject, ...]:
     return tuple(subject_of(process) for process in processes if process is not first)
 
 
-def _who(stuck: NoProgress) -> str:
-    first, *others = stuck.processes
+def _alike(stuck: NoProgress) -> str:
+    others = stuck.processes[1:]
     alike = f"; {units.counted(len(others), 'other process waits', 'other processes wait')} too" if others else ""
     if stuck.waiting_for_them:
         alike += f"; {units.counted(stuck.waiting_for_them, 'other process is', 'other processes are')} in a sync"
-    return whereabouts(first) + alike
+    return alike
 
 
 def _severity(stuck: NoProgress) -> Severity:
@@ -114,9 +172,14 @@ def _utilization(stuck: NoProgress) -> Iterator[str]:
         yield f"No CUDA call returned, and GPU utilisation is {units.percent(pct)}{waiting}"
 
 
-def _ruled_out(evidence: Evidence) -> Iterator[str]:
-    if evidence.summary.host and evidence.summary.host.disk_written_bytes_per_s is not None:
-        yield "No checkpoint is being written, and no compiler is running"
+def _other_work(stuck: NoProgress, host: HostSummary | None) -> Iterator[str]:
+    if stuck.quiet.written_bytes_per_s >= LEAST_BYTES_PER_S:
+        rate = units.throughput(stuck.quiet.written_bytes_per_s)
+        yield f"The job writes or sends {rate} meanwhile, which may be a checkpoint that this is waiting for"
+    elif host and host.disk_written_bytes_per_s is not None:
+        yield f"The job wrote under {units.throughput(LEAST_BYTES_PER_S)} to disk in that time"
+    if programs := stuck.quiet.programs:
+        yield f"Also busy: {units.listed([f'{name} on {cores:.1f} CPUs' for name, cores in programs])}"
 
 
 RULE = Rule(

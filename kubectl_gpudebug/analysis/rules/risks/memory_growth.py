@@ -66,6 +66,10 @@ def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[f
         f"It rose steadily by {units.size(growth)} in {units.period(watched_s)} while the job worked, to "
         f"{units.memory(gpu.memory_used_bytes, gpu.memory_total_bytes)}"
     ]
+    users = (each for each in evidence.summary.processes if gpu.uuid in (each.gpu_uuids or (gpu.uuid,)))
+    sites = [site for each in users if each.python for site in each.python.allocations]
+    if site := max(sites, key=lambda site: site.samples, default=None):
+        lines.append(f"GPU memory was being allocated at {site.quoted} ({units.counted(site.samples, 'sample')})")
     severity: Severity = "warning" if full_in_s < WARN_WITHIN_S else "info"
     history = evidence.summary.history
     if history and history.running_s is not None and history.running_s + evidence.summary.duration_s < START_UP_S:
@@ -79,7 +83,13 @@ def _leak(gpu: GpuSummary, spans: Sequence[Span], evidence: Evidence) -> tuple[f
         f"and would be full in about {units.period(full_in_s)}"
     )
     return full_in_s, Finding(
-        id=RULE.id, severity=severity, title=title, evidence=tuple(lines), fix=_FIX, subject=Subject(gpu=gpu.uuid)
+        id=RULE.id,
+        severity=severity,
+        title=title,
+        evidence=tuple(lines),
+        fix=_FIX,
+        subject=Subject(gpu=gpu.uuid),
+        place=site.quoted if site else None,
     )
 
 

@@ -32,10 +32,11 @@ _ADVICE: dict[Cause, tuple[str, str]] = {
         "while the job compiles",
         f"{_AGAIN} To shorten the next start, keep TORCHINDUCTOR_CACHE_DIR and TRITON_CACHE_DIR on a volume.",
     ),
+    "evaluation": ("while the job evaluates", f"{_AGAIN} If this takes much of the run, evaluate less often."),
     "host-work": ("while the job works on the host", f"{_AGAIN} If this takes long, do it in a pod with no GPU."),
     "prompt": ("while a notebook or a prompt waits for its user", f"Ask its owner to shut it down. {_RELEASE}"),
     "asleep": ("and its process is asleep", _RELEASE),
-    "unknown": ("and what its process does is unknown", "Run explain on the pod with stacks on, to see where it is."),
+    "unknown": ("and what its process does is unknown", "Run explain with stacks on, to see where it is."),
 }
 _WASTE: tuple[Cause, ...] = ("prompt", "asleep")
 
@@ -82,7 +83,7 @@ def _host_work(quiet: QuietPeriod) -> Iterator[str]:
     doings = [f"{verb} {units.throughput(rate)}" for verb, rate in rates if rate >= LEAST_BYTES_PER_S]
     doings += (f"runs {name} on {cores:.1f} CPUs" for name, cores in quiet.programs[:2])
     if doings:
-        yield f"The container {', and '.join(doings)}"
+        yield f"The job {', and '.join(doings)}"
 
 
 RULE = Rule(

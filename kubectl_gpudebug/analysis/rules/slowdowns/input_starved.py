@@ -1,17 +1,20 @@
-"""The GPU waits for data from the CPU, the disk or the network."""
+"""The GPU runs out of work while the host does something else. There is a finding for each costly cause."""
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
-from kubectl_gpudebug.analysis.catalog.stack_signs import Meaning
-from kubectl_gpudebug.analysis.causes.input_source import Source, downloaded_bytes_per_s, shm_is_full, source_of
+from kubectl_gpudebug.analysis.causes.framework import framework_of
+from kubectl_gpudebug.analysis.causes.no_progress import no_progress
 from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule
-from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
+from kubectl_gpudebug.analysis.causes.stalls import sentences
+from kubectl_gpudebug.analysis.causes.stalls.loading import Loading, traffic
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
-from kubectl_gpudebug.analysis.model.host import BUSY_CORES, HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
 from kubectl_gpudebug.analysis.model.rule import Kind, Loss, Rule
-from kubectl_gpudebug.analysis.model.stacks import is_python
+from kubectl_gpudebug.analysis.model.stacks import StallCause, StallKind, is_python
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 
@@ -19,74 +22,80 @@ LEAST_STALL_PCT = 10.0
 LEAST_STALL_WITHOUT_UPLOAD_PCT = 20.0
 LEAST_STALLS = 1.5  # two, allowing for the estimate
 LEAST_STALLS_WITHOUT_UPLOAD = 3.5
-LEAST_CAUSE_PCT = 50.0  # of the stacks sampled in the stalls
+LEAST_SAMPLES = 4
+LEAST_SHARE_PCT = 50.0  # of the stalled time, for a cause that costs less than LEAST_STALL_PCT
+LEAST_HOST_WORK_NS = 20_000_000
+LEAST_LONE_STALL_NS = 500_000_000
+
+# What the GPU waits for, and how `compare` says it.
+_CAUSES: dict[StallKind, tuple[str, str]] = {
+    "loader": ("input", "stalls waiting for input"),
+    "gc": ("garbage collection", "stalls to collect garbage"),
+    "gil": ("the GIL, which another thread holds,", "stalls waiting for the GIL"),
+    "lock": ("a lock or another thread", "stalls waiting for a lock"),
+    "blocking-call": ("a blocking call", "stalls in a blocking call"),
+    "tokenizer": ("tokenising", "stalls to tokenise"),
+    "host-work": ("computing on the host", "stalls to compute on the host"),
+    "checkpoint": ("checkpoints", "stalls to save checkpoints"),
+    "evaluation": ("the host during evaluation", "stalls to evaluate"),
+    "compile": ("compiling", "stalls to compile"),
+}
+_ONCE = "Only one was seen, so what they cost a whole run is not known. If they recur:"
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
-    starved = losing_feeders(evidence.summary, _cost_pct, LEAST_STALL_PCT)
-    yield from (_finding(feeder, evidence.summary) for feeder in starved)
-    if not starved:
-        yield from map(_only_batch, losing_feeders(evidence.summary, _load_before_pct, LEAST_STALL_WITHOUT_UPLOAD_PCT))
+    summary = evidence.summary
+    feeders = losing_feeders(summary, _lost_pct, LEAST_STALL_PCT)
+    found = [finding for feeder in feeders for finding in _findings(feeder, summary)]
+    # A pause that has not ended is for `idle` or `hung` to report.
+    yield from (finding for finding in found if finding.severity != "info" or not no_progress(evidence))
+    if not found:
+        yield from map(_only_batch, losing_feeders(summary, _load_before_pct, LEAST_STALL_WITHOUT_UPLOAD_PCT))
 
 
-def _load_before_pct(feeder: Feeder) -> float:
-    return 100 * feeder.pace.load_before_ns / (feeder.pace.load_before_ns + feeder.pace.traced_s * 1e9)
+def _lost_pct(feeder: Feeder) -> float:
+    """With a single long pause, which only its stacks can tell from a wait for the job to start."""
+    pause_pct = 0 if feeder.measured else min(feeder.pace.pause_pct, feeder.pace.time.host_stall_pct or 0)
+    return 0.0 if _serves_requests(feeder) else feeder.stall_pct + pause_pct
 
 
-def _only_batch(feeder: Feeder) -> Finding:
-    cost_pct = _load_before_pct(feeder)
-    why = (
-        f"The DataLoader took {units.duration(feeder.pace.load_before_ns)} for the only batch in the trace. That was "
-        "before the first CUDA call, so the time split leaves it out"
-    )
-    fix = "Profile a few steps, since a first batch is often slow. If all are, raise the loader's num_workers."
-    title = f"The GPU waits for input {units.percent(cost_pct)} of the step"
-    return feeder.finding(RULE.id, title, [why], fix, cost_pct, "loader")
+def _findings(feeder: Feeder, summary: Summary) -> Iterator[Finding]:
+    habit = _stalls_by_habit(feeder)
+    causes = [stalls for stalls in feeder.process.stall_causes if stalls.cause and _counts(stalls, feeder, habit)]
+    yield from (_with_cause(feeder, stalls, summary) for stalls in causes)
+    named_pct = sum(_cost_pct(stalls, feeder) for stalls in causes)
+    if habit and not any(stalls.recurs for stalls in causes) and _lost_pct(feeder) - named_pct >= LEAST_STALL_PCT:
+        yield _without_cause(feeder, summary)
 
 
-def _finding(feeder: Feeder, summary: Summary) -> Finding:
-    host, own = summary.host or HostSummary(), feeder.process.host or ProcessHost()
-    source = source_of(host, own, feeder.stall_pct)
-    bound = "at least " * (feeder.pace.time.host_stall_pct is None)
-    cause = _cause(feeder)
-    # A profile shows every DataLoader, so there an upload alone is no sign of one.
-    loads = cause == "loader" or (cause is None and _is_fed(feeder) and not feeder.measured)
-    if loads:
-        fix = _profiled_loader_fix(feeder) if feeder.measured else _fix(source, host, own)
-    else:
-        fix = _FIXES.get(cause) or _HOST_FIX + _WHERE * (feeder.measured and not _has_python(feeder))
-    finding = feeder.finding(
-        RULE.id,
-        f"The GPU waits for {'input' if loads else 'the host'} {bound}{units.percent(feeder.stall_pct)} of the time",
-        (_stalls(feeder), _source(source, host, own), _shm(host)),
-        fix,
-        feeder.stall_pct,
-        cause,
-    )
-    return feeder.noting_cpu_waits(finding, host)
+def _cost_pct(stalls: StallCause, feeder: Feeder) -> float:
+    return _lost_pct(feeder) * stalls.share_pct / 100
 
 
-def _cause(feeder: Feeder) -> Meaning | None:
-    stalls = feeder.process.python.stalls if feeder.process.python else ()
-    return next((cause for cause in _CAUSES if share_pct(stalls, cause) >= LEAST_CAUSE_PCT), None)
+def _counts(stalls: StallCause, feeder: Feeder, habit: bool) -> bool:
+    if stalls.samples < LEAST_SAMPLES or not (
+        stalls.recurs or feeder.measured or stalls.typical_ns >= LEAST_LONE_STALL_NS
+    ):
+        return False
+    if stalls.cause == "host-work" and stalls.typical_ns < LEAST_HOST_WORK_NS and not habit:
+        return False
+    return _cost_pct(stalls, feeder) >= LEAST_STALL_PCT or (habit and stalls.share_pct >= LEAST_SHARE_PCT)
 
 
-def _has_python(feeder: Feeder) -> bool:
-    return bool(feeder.process.python and any(is_python(site.frame) for site in feeder.process.python.stalls))
-
-
-def _cost_pct(feeder: Feeder) -> float:
+def _stalls_by_habit(feeder: Feeder) -> bool:
+    """The calls alone show that stalls recur, and cost enough."""
     stalls = (feeder.pace.stalls_per_s or 0) * feeder.pace.traced_s
     # A profile may hold a single step, and what is done only once in it has been set aside as warm-up.
-    if not stalls or (stalls < LEAST_STALLS and not feeder.measured) or _serves_requests(feeder):
-        return 0.0
-    if _cause(feeder) == "loader" if feeder.measured else _is_fed(feeder):
-        return feeder.stall_pct
+    if feeder.stall_pct < LEAST_STALL_PCT or not stalls or (stalls < LEAST_STALLS and not feeder.measured):
+        return False
     # Among many short gaps between launches, the longer ones are the same slow host code.
     outweighs = feeder.stall_pct >= max(LEAST_STALL_WITHOUT_UPLOAD_PCT, feeder.launch_pct, feeder.sync_pct)
     if feeder.measured:
-        return feeder.stall_pct if outweighs or not pauses_to_schedule(feeder) else 0.0
-    return feeder.stall_pct if outweighs and stalls >= LEAST_STALLS_WITHOUT_UPLOAD else 0.0
+        loads = any(
+            each.cause == "loader" and each.share_pct >= LEAST_SHARE_PCT for each in feeder.process.stall_causes
+        )
+        return loads or outweighs or not pauses_to_schedule(feeder)
+    return _is_fed(feeder) or (outweighs and stalls >= LEAST_STALLS_WITHOUT_UPLOAD)
 
 
 def _is_fed(feeder: Feeder) -> bool:
@@ -105,87 +114,91 @@ def _serves_requests(feeder: Feeder) -> bool:
     return decodes(feeder.process) and not (long and (pace.stalls_per_s or 0) * 2 > (pace.steps_per_s or reads_per_s))
 
 
-def _stalls(feeder: Feeder) -> str:
-    pace, python = feeder.pace, feeder.process.python
-    per_s = pace.stalls_per_s or 0
-    often = f"{units.rate(per_s)} stalls a second" if per_s >= 1 else f"A stall every {1 / per_s:.1f} s,"
-    line = f"{often} of about {units.duration(pace.typical_stall_ns)}"
+def _with_cause(feeder: Feeder, stalls: StallCause, summary: Summary) -> Finding:
+    assert stalls.cause
+    cost_pct, lone = _cost_pct(stalls, feeder), not (stalls.recurs or feeder.measured)
+    rhythm = sentences.rhythm(replace(stalls, recurs=not lone), cost_pct, feeder.pace)
+    lines = [*sentences.whereabouts(stalls), rhythm]
+    if stalls.cause == "loader":
+        loading = _loading(feeder, stalls, summary)
+        lines, fix = [*lines[:-1], rhythm + _upload(feeder), *loading.evidence()], loading.fix()
+    else:
+        fix = sentences.fix_for(stalls, framework_of(feeder.process))
+    title = _title(_CAUSES[stalls.cause][0], cost_pct, feeder)
+    finding = feeder.finding(RULE.id, title, lines, fix, cost_pct, stalls.cause)
+    finding = replace(finding, place=sentences.line_to_look_at(stalls))
+    if lone:
+        title = finding.title.replace("waits", "waited", 1).replace("of the time", "of this trace", 1)
+        return replace(finding, severity="info", title=title, fix=f"{_ONCE} {fix}")
+    return feeder.noting_cpu_waits(finding, summary.host)
+
+
+def _without_cause(feeder: Feeder, summary: Summary) -> Finding:
+    python, cost_pct = feeder.process.python, feeder.stall_pct
+    sites = python.stalls if python else ()
+    loading = _loading(feeder, None, summary)
+    if not sites and _is_fed(feeder) and loading.shows_without_stacks:
+        lines = [_stalls(feeder), *loading.evidence()]
+        finding = feeder.finding(RULE.id, _title("input", cost_pct, feeder), lines, loading.fix(), cost_pct, "loader")
+        return feeder.noting_cpu_waits(finding, summary.host)
+    lines = [f"The thread was at {site.quoted} in {units.percent(site.share_pct)} of the samples" for site in sites[:2]]
+    lines += [_stalls(feeder), units.capitalized("; ".join(traffic(loading.host)))]
+    fix = f"The cause is not known. {_what_would_tell(feeder)}"
+    finding = feeder.finding(RULE.id, _title("the host", cost_pct, feeder), lines, fix, cost_pct, None)
+    return feeder.noting_cpu_waits(replace(finding, place=sites[0].quoted if sites else None), summary.host)
+
+
+def _what_would_tell(feeder: Feeder) -> str:
+    python = feeder.process.python
     if feeder.measured:
-        count = max(1, round(per_s * pace.traced_s))
-        line = f"{units.counted(count, 'stall')} of about {units.duration(pace.typical_stall_ns)}"
-    if pace.upload_after_stall_bytes:
-        line += f", ending in an upload of {units.size(pace.upload_after_stall_bytes)}"
-    return line + (f"; the thread was in {python.stalls[0].place}" if python and python.stalls else "")
+        if python and any(is_python(site.frame) for site in python.stalls):
+            return "To see whether that line computes or waits, run explain on the job while it runs."
+        return "To see which line that is, profile again with with_stack=True."
+    if framework_of(feeder.process) == "native":
+        return "A native profiler would show the code: perf record -g -p PID."
+    if python is None:
+        return "Python stacks would tell more: run explain without --no-stacks, and see its blind spots."
+    return "More samples would tell more: trace for longer with --duration, and see the flame graph of export -o html."
 
 
-def _source(source: Source | None, host: HostSummary, own: ProcessHost) -> str | None:
-    if own.workers:
-        used = f"{units.counted(own.workers, 'worker process', 'worker processes')} used "
-        used += f"{units.cores(own.workers_cpu_cores)} CPUs"
-    elif (own.workers_cpu_cores or 0) >= BUSY_CORES:  # they come and go between two samples
-        used = f"the process used {units.cores(own.cpu_used_cores)} CPUs, and short-lived children "
-        used += units.cores(own.workers_cpu_cores)
-    elif own.cpu_used_cores is not None:
-        used = f"the process used {units.cores(own.cpu_used_cores)} CPUs" + " and has no workers" * (own.workers == 0)
-    else:
-        used = "CPU use is unknown"
-    match source:
-        case "disk":
-            return f"Probably the disk: the container read {units.throughput(host.disk_read_bytes_per_s)}; {used}"
-        case "network":
-            return f"Probably the network: the pod downloaded {units.throughput(downloaded_bytes_per_s(host))}; {used}"
-        case "CPU":
-            return f"Probably the CPU: {used}"
-    return None if own.cpu_used_cores is None else f"Little disk or network traffic was seen, and {used}"
+def _loading(feeder: Feeder, stalls: StallCause | None, summary: Summary) -> Loading:
+    ranks = sum(bool(process.calls) and not process.exited for process in summary.processes)
+    own, framework = feeder.process.host or ProcessHost(), framework_of(feeder.process)
+    return Loading(stalls, summary.host or HostSummary(), own, framework, max(1, ranks))
 
 
-def _shm(host: HostSummary) -> str | None:
-    if not shm_is_full(host):
-        return None
-    return f"/dev/shm holds {units.size(host.shm_used_bytes)} of {units.size(host.shm_total_bytes)}"
+def _title(what: str, cost_pct: float, feeder: Feeder) -> str:
+    bound = "at least " * (feeder.pace.time.host_stall_pct is None)
+    return f"The GPU waits for {what} {bound}{units.percent(cost_pct)} of the time"
 
 
-def _fix(source: Source | None, host: HostSummary, own: ProcessHost) -> str:
-    cpus = min(filter(None, (host.cpu_limit_cores, host.cpus)), default=None)
-    workers = own.workers or 0
-    wanted = max(4, 2 * workers)
-    if source == "CPU" and cpus:
-        wanted = min(wanted, max(1, int(cpus)))
-    loader = f"DataLoader(num_workers={wanted}, pin_memory=True)"
-    if source == "disk":
-        fix = f"Put the data on faster storage, such as a local SSD, and read ahead: {loader}."
-    elif source == "network":
-        fix = f"Cache the data on the node, or fetch more at once: {loader}."
-    elif wanted <= workers:
-        fix = "The workers already fill the CPUs. Give the container more, or decode ahead of time or on the GPU."
-    else:
-        fix = f"{'Add workers' if workers else 'Load batches in parallel'}: {loader}."
-    if cpus and source in ("CPU", None):
-        fix += f" This container may use {cpus:g} CPU{'s' * (cpus != 1)}."
-    if shm_is_full(host):
-        fix += " Workers pass batches through /dev/shm: mount a larger emptyDir with medium: Memory there."
-    return fix
+def _stalls(feeder: Feeder) -> str:
+    pace = feeder.pace
+    stalls = StallCause(
+        cause=None, share_pct=100, samples=0, typical_ns=pace.typical_stall_ns or 0, recurs=True, state=None, sites=()
+    )
+    return sentences.rhythm(stalls, (pace.stalls_per_s or 0) * stalls.typical_ns / 1e7, pace) + _upload(feeder)
 
 
-def _profiled_loader_fix(feeder: Feeder) -> str:
-    """A profile shows whether there are workers, but not how many, nor the CPUs."""
-    stalls = feeder.process.python.stalls if feeder.process.python else ()
-    frames = " ".join(frame.function for site in stalls for frame in site.stack)
-    if "_MultiProcessingDataLoaderIter" in frames:
-        return "The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample cheaper."
-    if "_SingleProcessDataLoaderIter" in frames:
-        return "The DataLoader has no workers. Load batches in parallel: DataLoader(num_workers=4, pin_memory=True)."
-    return "Load the next batch in another thread or process while the GPU works on this one."
+def _upload(feeder: Feeder) -> str:
+    size_bytes = feeder.pace.upload_after_stall_bytes
+    return f", ending in an upload of {units.size(size_bytes)}" if size_bytes else ""
 
 
-_CAUSES: tuple[Meaning, ...] = ("gc", "loader", "checkpoint", "compile")
-_FIXES: dict[Meaning | None, str] = {
-    "gc": "Collect garbage less often: call gc.freeze() after set-up, or gc.disable() and collect every so many steps.",
-    "checkpoint": "Save less often, or in the background: torch.distributed.checkpoint.async_save.",
-    "compile": "Find out why it compiles again, with TORCH_LOGS=recompiles. Shapes that change are the usual reason.",
-}
-_WHERE = " To see which line that is, profile again with with_stack=True."
-_HOST_FIX = "Move the host's work between launches to another thread or process, or onto the GPU."
+def _load_before_pct(feeder: Feeder) -> float:
+    return 100 * feeder.pace.load_before_ns / (feeder.pace.load_before_ns + feeder.pace.traced_s * 1e9)
+
+
+def _only_batch(feeder: Feeder) -> Finding:
+    cost_pct = _load_before_pct(feeder)
+    why = (
+        f"The DataLoader took {units.duration(feeder.pace.load_before_ns)} for the only batch in the trace. That was "
+        "before the first CUDA call, so the time split leaves it out"
+    )
+    fix = "Profile a few steps, since a first batch is often slow. If all are, raise the loader's num_workers."
+    title = f"The GPU waits for input {units.percent(cost_pct)} of the step"
+    return feeder.finding(RULE.id, title, [why], fix, cost_pct, "loader")
+
 
 RULE = Rule(
     "input-starved",
@@ -193,13 +206,9 @@ RULE = Rule(
     check,
     counters=("activity",),
     loss=Loss(
-        "stalls waiting for input",
+        "stalls waiting for the host",
         ("stalls",),
         symptom=True,
-        by_cause={
-            "gc": "stalls to collect garbage",
-            "checkpoint": "stalls to save checkpoints",
-            "compile": "stalls to compile",
-        },
+        by_cause={cause: headline for cause, (_, headline) in _CAUSES.items()},
     ),
 )

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
+from kubectl_gpudebug.analysis.catalog.stall_fixes import LAUNCH_FIXES
+from kubectl_gpudebug.analysis.causes.framework import framework_of
 from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule, server_of
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
@@ -16,10 +18,8 @@ LEAST_PROFILED_PCT = 20.0  # the profiler makes each launch dearer
 LEAST_NOTED_PCT = 8.0  # in a profile, as information
 LEAST_LAUNCHES_PER_S = 500
 
-_FIX = (
-    "Give each launch more work with a larger batch, or launch less: "
-    'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer.'
-)
+_FIX = "Give each launch more work with a larger batch, or launch less: "
+_TORCH_FIX = 'torch.compile(mode="reduce-overhead"), CUDA graphs, a fused optimizer'
 _GRAPHS_FIX = "Prepare the next step while the GPU runs this one, or give each step more work with a larger batch."
 _PROFILER = "The profiler slows the host, so the loss is smaller without it"
 
@@ -67,7 +67,8 @@ def _one_by_one(feeder: Feeder) -> Finding:
     if (server := server_of(feeder.process)) and server.eager_fix:
         lines.append(f"This is {server.name}, and it launches its kernels one by one")
         return feeder.finding(RULE.id, title, lines, server.eager_fix, feeder.launch_pct, "graphs-off")
-    return feeder.finding(RULE.id, title, lines, _FIX, feeder.launch_pct, "launches")
+    fix = f"{_FIX}{LAUNCH_FIXES.get(framework_of(feeder.process), _TORCH_FIX)}."
+    return feeder.finding(RULE.id, title, lines, fix, feeder.launch_pct, "launches")
 
 
 def _between_graphs(feeder: Feeder) -> Finding:

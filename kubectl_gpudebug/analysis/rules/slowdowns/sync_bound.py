@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
+from kubectl_gpudebug.analysis.causes.framework import framework_of
 from kubectl_gpudebug.analysis.causes.serving import decodes
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
@@ -20,22 +23,23 @@ def check(evidence: Evidence) -> Iterator[Finding]:
 def _finding(feeder: Feeder) -> Finding:
     launches_per_sync = feeder.rate("launch", "graph") / feeder.syncs_per_s
     often = f"{units.rate(feeder.syncs_per_s)} syncs a second, with {units.rate(launches_per_sync)} launches for each"
-    if (python := feeder.process.python) and python.syncs:
-        often += f"; the thread was in {python.syncs[0].place}"
+    python, native = feeder.process.python, framework_of(feeder.process) == "native"
+    if place := python.syncs[0].quoted if python and python.syncs else None:
+        often += f"; the thread was in {place}"
     lines = [often]
     reads = feeder.tiny_reads
     if reads and (reads.per_s or 0) >= feeder.syncs_per_s / 4:
         lines.append(
             f"{units.rate(reads.per_s)} reads a second from the GPU, of {units.size(reads.bytes / reads.count)}"
         )
-        fix = "Keep values on the GPU and read them every so many steps: take .item(), .cpu(), print() and `if tensor`"
-        fix += " out of the loop."
+        reading = "the copies" if native else ".item(), .cpu(), print() and `if tensor`"
+        fix = f"Keep values on the GPU and read them every so many steps: take {reading} out of the loop."
         cause = "reads"
     else:
         fix = "Take synchronize() out of the loop, and check that CUDA_LAUNCH_BLOCKING is not set."
         cause = "syncs"
     title = f"Frequent syncs leave the GPU idle {units.percent(feeder.sync_pct)} of the time"
-    return feeder.finding(RULE.id, title, lines, fix, feeder.sync_pct, cause)
+    return replace(feeder.finding(RULE.id, title, lines, fix, feeder.sync_pct, cause), place=place)
 
 
 def _cost_pct(feeder: Feeder) -> float:

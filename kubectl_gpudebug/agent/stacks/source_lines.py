@@ -1,0 +1,62 @@
+"""The text of the user's lines, read in a thread of its own: a dead NFS server may then stop only that thread."""
+
+import contextlib
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib.util import decode_source
+from pathlib import Path, PurePosixPath
+
+from kubectl_gpudebug.agent.discovery import ProcessStatus
+from kubectl_gpudebug.agent.nvml.target_root import pin
+from kubectl_gpudebug.agent.probes.workers import Workers
+from kubectl_gpudebug.agent.proc import TICK_NS
+from kubectl_gpudebug.analysis.catalog.user_code import is_users
+from kubectl_gpudebug.records.base import Record
+from kubectl_gpudebug.records.redaction import hide_secrets_in_code
+from kubectl_gpudebug.records.stacks import MAX_TEXT, Frame, SourceLine
+
+MAX_LINES = 1000
+_MAX_FILE_BYTES = 1 << 20
+_MAX_LINE_CHARACTERS = 2000
+_COMMENT = re.compile(r""" #(?: .*|[^"']*)$""")
+_START_UP_NS = 5_000_000_000  # a shell may write the script and then exec Python
+
+
+class SourceLines:
+    """Sends each line once."""
+
+    def __init__(self, emit: Callable[[Record], None]) -> None:
+        self._emit = emit
+        self._asked: set[tuple[str, int]] = set()
+        self._thread = Workers("source", lambda: 1)
+
+    def look_up(self, process: ProcessStatus, frames: Iterable[Frame]) -> None:
+        """Never blocks."""
+        for frame in filter(is_users, frames):
+            if (frame.file, frame.line) not in self._asked and len(self._asked) < MAX_LINES:
+                self._asked.add((frame.file, frame.line))
+                self._thread.submit(partial(self._send, process, frame))
+
+    def _send(self, process: ProcessStatus, frame: Frame) -> None:
+        if text := read_line(process, frame):
+            self._emit(SourceLine(frame.file, frame.line, text))
+
+
+def read_line(process: ProcessStatus, frame: Frame) -> str | None:
+    """The target chooses the file's name, so only a Python file in its own filesystem is read."""
+    started_unix_ns = time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + process.incarnation[1] * TICK_NS
+    with contextlib.suppress(OSError, ValueError, SyntaxError, LookupError):
+        path = PurePosixPath(os.readlink(f"/proc/{process.pid}/cwd"), frame.file)
+        with pin(Path(f"/proc/{process.pid}/root"), path) as file:
+            is_python = stat.S_ISREG(file.status.st_mode) and file.path.suffix == ".py"
+            edited_since = file.status.st_mtime_ns > started_unix_ns + _START_UP_NS
+            if not is_python or edited_since or file.status.st_size > _MAX_FILE_BYTES or frame.line < 1:
+                return None
+            with open(file.open_for_reading(), "rb") as source:
+                line = decode_source(source.read(_MAX_FILE_BYTES) or b"").split("\n")[frame.line - 1]
+        return hide_secrets_in_code(_COMMENT.sub("", line.strip()[:_MAX_LINE_CHARACTERS]).rstrip())[:MAX_TEXT]
+    return None

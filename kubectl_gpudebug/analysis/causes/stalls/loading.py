@@ -1,0 +1,174 @@
+"""What holds a job's loading up, and what would cure that within the CPUs that it has."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_WORKER
+from kubectl_gpudebug.analysis.catalog.stall_fixes import LOADER_SETTINGS, Framework
+from kubectl_gpudebug.analysis.causes.stack_meaning import line_of
+from kubectl_gpudebug.analysis.model.host import BUSY_CORES, HostSummary, ProcessHost
+from kubectl_gpudebug.analysis.model.stacks import Stack, StallCause
+from kubectl_gpudebug.text import units
+
+Source = Literal["CPU", "disk", "network", "waits"]
+
+LEAST_BYTES_PER_S = 1 << 20
+SATURATED_CORES = 0.8  # for each worker
+SHM_FULL_SHARE = 0.8
+LEAST_RESTART_SHARE = 0.3
+
+_BY_STATE: dict[str | None, Source] = {"running": "CPU", "reading": "disk", "socket": "network"}
+_DATA_LOADER = re.compile(r"/torch/utils/data/dataloader\.py:|DataLoaderIter")
+_WAITS_FOR_WORKERS = re.compile(r"dataloader\.py:.*_get_data$|_MultiProcessingDataLoaderIter")
+_RESTARTS_WORKERS = re.compile(r"/multiprocessing/popen_\w+\.py:|_shutdown_workers$")
+_CHEAPER = "cheaper, or do its work ahead of time or on the GPU"
+
+
+@dataclass(frozen=True)
+class Loading:
+    stalls: StallCause | None  # None without stacks
+    host: HostSummary
+    own: ProcessHost
+    framework: Framework
+    ranks: int  # that share the container's CPUs
+
+    @property
+    def shows_without_stacks(self) -> bool:
+        """Traffic alone does not: a loader that keeps up reads as much."""
+        return self._waits_for_disk or self._cores_per_worker >= SATURATED_CORES
+
+    @property
+    def source(self) -> Source | None:
+        loader = self.stalls and (self.stalls.awaited or self.stalls)
+        if loader and loader.state and (self.stalls and self.stalls.awaited or not self._shows(_WAITS_FOR_WORKERS)):
+            return _BY_STATE.get(loader.state, "waits")
+        if self._waits_for_disk:
+            return "disk"
+        if (self._cores_per_worker if self._workers else self.own.cpu_used_cores or 0) >= SATURATED_CORES:
+            return "CPU"
+        disk, network = self.host.disk_read_bytes_per_s or 0, downloaded_bytes_per_s(self.host)
+        return ("disk" if disk > network else "network") if max(disk, network) >= LEAST_BYTES_PER_S else None
+
+    def evidence(self) -> list[str]:
+        facts = [_cpu_use(self.own, self._workers), *traffic(self.host)]
+        source = {"CPU": "the CPU", "disk": "the disk", "network": "the network"}.get(self.source or "")
+        seen = self.stalls and (self.stalls.awaited or self.stalls).state
+        lead = f"{'Loading is' if seen else 'Loading is probably'} held up by {source}: " if source else ""
+        lines = [units.capitalized(lead + "; ".join(filter(None, facts)))]
+        if self._shm_is_full:
+            lines.append(
+                f"/dev/shm holds {units.size(self.host.shm_used_bytes)} of {units.size(self.host.shm_total_bytes)}"
+            )
+        return [line.rstrip(": ") for line in lines if line]
+
+    def fix(self) -> str:
+        shm = " Workers pass batches through /dev/shm: mount a larger emptyDir with medium: Memory there."
+        return self._fix() + shm * self._shm_is_full
+
+    def _fix(self) -> str:
+        source, workers, cpus = self.source, self._workers, self._cpus
+        if self._share_of(_RESTARTS_WORKERS) >= LEAST_RESTART_SHARE and self._uses_data_loader:
+            return f"The workers are started anew for each epoch. Keep them: {self._settings[1]}."
+        line = "that line" if self.stalls else "each sample"
+        wanted = max(4, 2 * (workers or 0))
+        room = max(1, int(cpus / self.ranks)) if cpus else wanted
+        if workers is None:  # a profile shows that there are some, but not how many, nor the CPUs
+            return f"The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample {_CHEAPER}."
+        if source in ("CPU", None):
+            if cpus and (room <= workers or cpus <= 1):
+                more = "raise resources.limits.cpu" if cpus == self.host.cpu_limit_cores else "run where there are more"
+                return f"Make {line} {_CHEAPER}. More workers will not help with {_cpus(cpus)} to run on, unless you {more}."
+            may_use = f" The job may use {_cpus(cpus)}." if cpus else ""
+            return f"{self._in_parallel(min(wanted, room))}.{may_use} Or make {line} {_CHEAPER}."
+        why = " They mostly wait, so there can be more of them than CPUs." * (wanted > room)
+        nearer = {
+            "disk": " Or put the data on faster storage, such as a local SSD.",
+            "network": " Or cache the data locally.",
+        }
+        return f"{self._in_parallel(wanted)}.{why}{nearer.get(source or '', '')}"
+
+    def _in_parallel(self, count: int) -> str:
+        setting = self._settings[0].format(workers=count)
+        if self._uses_data_loader:
+            return f"{'Add workers' if self._workers else 'Load batches in parallel'}: {setting}"
+        helpers = (
+            "threads" if self.source in ("disk", "network", "waits") or self.framework == "native" else "processes"
+        )
+        if self._workers or (self.stalls and self.stalls.awaited):
+            return f"Load more batches at once, in {count} {helpers}"
+        example = (
+            f", as {setting} does" if self.framework in ("PyTorch", "Lightning") and helpers == "processes" else ""
+        )
+        return f"Load the next batches in {count} other {helpers} while the GPU works{example}"
+
+    @property
+    def _settings(self) -> tuple[str, str]:
+        return LOADER_SETTINGS.get(self.framework, LOADER_SETTINGS["PyTorch"])
+
+    @property
+    def _uses_data_loader(self) -> bool:
+        awaited = self.stalls and self.stalls.awaited
+        return self._shows(_DATA_LOADER) or bool(awaited and _has(awaited.sites[0].stack, LOADER_WORKER))
+
+    @property
+    def _workers(self) -> int | None:
+        """A process that loads by itself may have children for other things."""
+        awaited = self.stalls and self.stalls.awaited
+        in_workers = not self.stalls or self._shows(_WAITS_FOR_WORKERS) or (awaited and awaited.thread is None)
+        return self.own.workers if in_workers else 0
+
+    @property
+    def _cpus(self) -> float | None:
+        return min(filter(None, (self.host.cpu_limit_cores, self.host.cpus)), default=None)
+
+    @property
+    def _cores_per_worker(self) -> float:
+        return (self.own.workers_cpu_cores or 0) / self.own.workers if self.own.workers else 0.0
+
+    @property
+    def _waits_for_disk(self) -> bool:
+        return any(thread.usual_state == "disk" for thread in self.own.threads)
+
+    @property
+    def _shm_is_full(self) -> bool:
+        total_bytes = self.host.shm_total_bytes
+        return bool(total_bytes and (self.host.shm_used_bytes or 0) >= SHM_FULL_SHARE * total_bytes)
+
+    def _shows(self, pattern: re.Pattern[str]) -> bool:
+        return self._share_of(pattern) >= 0.5
+
+    def _share_of(self, pattern: re.Pattern[str]) -> float:
+        stacks = self.stalls.stacks if self.stalls else ()
+        return sum(ns for stack, ns in stacks if _has(stack, pattern)) / max(1, sum(ns for _, ns in stacks))
+
+
+def downloaded_bytes_per_s(host: HostSummary) -> float:
+    """Collectives send as much as they receive, and the node's traffic is not the pod's."""
+    if host.host_network:
+        return 0.0
+    return max(0.0, (host.network_received_bytes_per_s or 0) - (host.network_sent_bytes_per_s or 0))
+
+
+def traffic(host: HostSummary) -> list[str]:
+    rates = (("read {} from disk", host.disk_read_bytes_per_s or 0), ("downloaded {}", downloaded_bytes_per_s(host)))
+    return [f"the job {text.format(units.throughput(rate))}" for text, rate in rates if rate >= LEAST_BYTES_PER_S]
+
+
+def _cpu_use(own: ProcessHost, workers: int | None) -> str:
+    if workers:
+        return f"{units.counted(workers, 'worker process', 'worker processes')} used {units.cores(own.workers_cpu_cores)} CPUs"
+    if own.cpu_used_cores is None:
+        return ""
+    used = f"the process used {units.cores(own.cpu_used_cores)} CPUs"
+    if not own.workers and (own.workers_cpu_cores or 0) >= BUSY_CORES:  # they come and go between two samples
+        return f"{used}, and short-lived children {units.cores(own.workers_cpu_cores)}"
+    return used + " and has no workers" * (own.workers == 0)
+
+
+def _cpus(cpus: float) -> str:
+    return f"{cpus:g} CPU{'s' * (cpus != 1)}"
+
+
+def _has(stack: Stack, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.search(line_of(frame)) for frame in stack)
