@@ -3,6 +3,7 @@
 from typing import Literal
 
 from kubectl_gpudebug.records.base import Fact, Part
+from kubectl_gpudebug.records.stacks import Frame
 
 LogErrorKind = Literal["out-of-memory", "cuda", "nccl", "xid", "shared-memory"]
 
@@ -32,6 +33,20 @@ class LogError(Part, frozen=True):
     previous: bool = False  # from before the last restart
 
 
+class PythonException(Part, frozen=True):
+    """The one that the container logged as it last failed."""
+
+    text: str  # its type and message
+    frame: Frame | None = None  # the innermost in the user's own code
+    library_frame: Frame | None = None  # where it was raised, if that is deeper
+    rank: int | None = None
+    within: str | None = None  # such as "DataLoader worker process 0"
+    first_text: str | None = None  # of the exception that began its chain
+    first_frame: Frame | None = None
+    uncaught: bool = False  # else the program may have handled it
+    age_s: float | None = None
+
+
 class PodHistory(Fact, frozen=True):
     phase: str | None = None
     restart_count: int | None = None
@@ -44,5 +59,6 @@ class PodHistory(Fact, frozen=True):
     events: tuple[PodEvent, ...] = ()  # newest first
     log_errors: tuple[LogError, ...] = ()  # in order of first appearance
     notes: tuple[str, ...] = ()  # what could not be read
+    exception: PythonException | None = None
 
     may_hold_secrets = True

@@ -5,12 +5,13 @@ import shlex
 
 from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorCause, classify_text
 from kubectl_gpudebug.analysis.catalog.xids import explain_xid
-from kubectl_gpudebug.records.pod import LogError, PodHistory
+from kubectl_gpudebug.records.pod import LogError, PodHistory, PythonException
+from kubectl_gpudebug.records.stacks import Frame
 from kubectl_gpudebug.records.trace import Target
 from kubectl_gpudebug.text import units
 
 RECENT_S = 15 * 60  # longer than NCCL's ten-minute watchdog, which can lie between an error and the exit
-
+HANDLED_S = 60  # a job that went on for this long after a GPU error, to die of another exception, had handled it
 
 # An NCCL error is often the echo of another rank's, so it comes last.
 _LIKELIEST_FIRST: tuple[ErrorCause, ...] = (
@@ -22,6 +23,7 @@ _LIKELIEST_FIRST: tuple[ErrorCause, ...] = (
     "other",
     "nccl",
 )
+_INSTALLED_IN = re.compile(r"^.*/(?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?)/")
 _XID_CODE = re.compile(r"Xid(?: \([^)]*\))?(?: error)?[ :=]+(\d{1,4})")
 
 
@@ -54,11 +56,37 @@ def fatal_errors(history: PodHistory) -> list[LogError]:
     end = history.termination
     if end is None or not end.exit_code or end.reason == "OOMKilled" or history.reason == "Evicted":
         return []
+    raised = history.exception
+    within_s = HANDLED_S if raised and raised.uncaught and raised.frame else RECENT_S
     return [
         error
         for error in logged_errors(history)
-        if error.previous == (history.state != "terminated") and is_recent((error.age_s or 0) - (end.age_s or 0))
+        if error.previous == (history.state != "terminated") and (error.age_s or 0) - (end.age_s or 0) < within_s
     ]
+
+
+def exception_lines(raised: PythonException | None) -> list[str]:
+    """Its last line, where it was raised, and the exception that led to it."""
+    if raised is None:
+        return []
+    where = [
+        f"at {place(raised.frame)}" if raised.frame else "",
+        f"in a call that reached {place(raised.library_frame)}" if raised.frame and raised.library_frame else "",
+        f"in library code, at {place(raised.library_frame)}" if raised.library_frame and not raised.frame else "",
+        f"in {raised.within}" if raised.within else "",
+        "" if raised.rank is None else f"on rank {raised.rank}",
+    ]
+    lines = [raised.text if raised.uncaught else f"Logged just before, and perhaps handled: {raised.text}"]
+    if any(where):
+        lines.append(f"Raised {', '.join(filter(None, where))}")
+    if raised.first_text:
+        at = f"At {place(raised.first_frame)} it" if raised.first_frame else "It"
+        lines.append(f"{at} began as {raised.first_text}")
+    return lines
+
+
+def place(frame: Frame) -> str:
+    return f"{_INSTALLED_IN.sub('', frame.file)}:{frame.line} ({frame.function})"
 
 
 def ending(history: PodHistory) -> str:

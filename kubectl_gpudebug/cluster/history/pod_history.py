@@ -1,4 +1,4 @@
-"""What happened to a pod before we came: its state, last termination, warning events and logged GPU errors."""
+"""What happened to a pod before we came: its state, last termination, warning events and logged errors."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,9 +11,10 @@ from kubectl_gpudebug.cluster.client.api import Api, ApiError
 from kubectl_gpudebug.cluster.client.containers import long_running_containers
 from kubectl_gpudebug.cluster.client.objects import Object, Pod, collection_path
 from kubectl_gpudebug.cluster.client.rights import LIST_EVENTS, READ_LOG, Right
+from kubectl_gpudebug.cluster.history.last_exception import find_exception
 from kubectl_gpudebug.cluster.history.log_errors import MAX_TEXT, find_errors
 from kubectl_gpudebug.errors import GpuDebugError
-from kubectl_gpudebug.records.pod import EARLIER_XIDS, LogError, PodEvent, PodHistory, Termination
+from kubectl_gpudebug.records.pod import EARLIER_XIDS, PodEvent, PodHistory, Termination
 
 T = TypeVar("T")
 
@@ -51,7 +52,7 @@ class _EventList(Object, frozen=True):
 def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
     """Never raises: what cannot be read becomes a note."""
     status = pod.status_of(container)
-    ran = {False: status.state.running or status.state.terminated, True: status.last_state.terminated}
+    ran = {True: status.last_state.terminated, False: status.state.running or status.state.terminated}
     notes = [EARLIER_XIDS]
 
     def result(reading: Future[list[T]], what: str, right: Right) -> list[T]:
@@ -64,14 +65,19 @@ def read_history(api: Api, pod: Pod, container: str) -> PodHistory:
             return []
 
     with ThreadPoolExecutor() as pool:
-        events = pool.submit(_read_events, api, pod)
-        logs = [pool.submit(_read_log, api, pod, container, old, notes.append) for old in (True, False) if ran[old]]
-        return replace(
-            _from_status(pod, container),
-            events=tuple(result(events, "events", LIST_EVENTS)),
-            log_errors=tuple(error for log in logs for error in result(log, "log", READ_LOG)),
-            notes=tuple(dict.fromkeys(notes)),
-        )
+        listing = pool.submit(_read_events, api, pod)
+        reads = {old: pool.submit(_read_log, api, pod, container, old, notes.append) for old in ran if ran[old]}
+        events = result(listing, "events", LIST_EVENTS)
+        logs = {old: result(read, "log", READ_LOG) for old, read in reads.items()}
+    history = _from_status(pod, container)
+    ended_log = logs.get(history.state != "terminated", ())
+    return replace(
+        history,
+        events=tuple(events),
+        log_errors=tuple(error for old, log in logs.items() for error in find_errors(log, _age_s, previous=old)),
+        exception=history.termination and find_exception(ended_log, _age_s, history.termination),
+        notes=tuple(dict.fromkeys(notes)),
+    )
 
 
 def _from_status(pod: Pod, container: str) -> PodHistory:
@@ -127,7 +133,7 @@ def _read_events(api: Api, pod: Pod) -> list[PodEvent]:
     return sorted(events, key=lambda event: event.age_s or 0)[:MAX_EVENTS]
 
 
-def _read_log(api: Api, pod: Pod, container: str, previous: bool, note: Callable[[str], None]) -> list[LogError]:
+def _read_log(api: Api, pod: Pod, container: str, previous: bool, note: Callable[[str], None]) -> list[str]:
     query = {"container": container, "previous": str(previous).lower(), "timestamps": "true"}
     # The byte limit cuts off the end, which matters most, so a log of very long lines is asked for fewer.
     for lines in (LOG_LINES, LOG_LINES // 20):
@@ -139,7 +145,7 @@ def _read_log(api: Api, pod: Pod, container: str, previous: bool, note: Callable
     text = log.decode(errors="replace")
     if text.startswith(_LOG_GONE):
         note("The node no longer has the log of the container that ended.")
-    return find_errors(text.split("\n"), _age_s, previous=previous)
+    return text.split("\n")
 
 
 def _age_s(timestamp: str | None) -> float | None:

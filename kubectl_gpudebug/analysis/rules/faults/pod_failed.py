@@ -9,6 +9,7 @@ from kubectl_gpudebug.analysis.model.finding import Finding, Severity
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.records.pod import PodHistory
 from kubectl_gpudebug.records.trace import Target
+from kubectl_gpudebug.text import units
 
 _STARTING = (None, "ContainerCreating", "PodInitializing", "SchedulingGated")
 _OF_THE_CONTAINER = (*_STARTING, "CrashLoopBackOff", "RunContainerError")
@@ -36,9 +37,8 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         if pod_history.fatal_errors(history):
             return
         severity = "info" if running and not pod_history.is_recent(end.age_s) else severity
-        title, fix = _died(history, target)
-        cause = "host-memory" if end.reason == "OOMKilled" else None
-        lines = [pod_history.ending(history)]
+        cause, title, fix = _died(history, target)
+        lines = [*pod_history.exception_lines(history.exception), pod_history.ending(history)]
     elif history.state == "waiting" and events:
         severity, title, fix, lines = "warning", f"The pod has not started: {events[0].reason}", describe, []
     else:
@@ -48,11 +48,12 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         for event in events
         if event.message != history.message
     ]
-    shown = tuple(line for line in lines if line)[:3] or (f"Its phase is {history.phase}",)
+    shown = tuple(line for line in lines if line)[:4] or (f"Its phase is {history.phase}",)
     yield Finding(id=RULE.id, severity=severity, title=title, evidence=shown, fix=fix, cause=cause)
 
 
-def _died(history: PodHistory, target: Target) -> tuple[str, str]:
+def _died(history: PodHistory, target: Target) -> tuple[str | None, str, str]:
+    """A cause, a title and a fix."""
     end = history.termination
     assert end is not None
     if end.reason == "OOMKilled":
@@ -62,16 +63,23 @@ def _died(history: PodHistory, target: Target) -> tuple[str, str]:
             else "It has no limit, so the node ran out: set resources.requests.memory to what it uses"
         )
         return (
+            "host-memory",
             f"The container was killed for lack of host memory {pod_history.ago(end.age_s)}",
             f"{fix}, or use fewer loader workers. This is not GPU memory; files in /dev/shm count towards it.",
         )
+    read = pod_history.logs_command(target, previous=history.state != "terminated")
+    if (raised := history.exception) and raised.uncaught:
+        name = units.clipped(raised.text.partition(":")[0].rpartition(".")[2])
+        title = f"The container died of {name} {pod_history.ago(end.age_s)}"
+        start = f"Start at {pod_history.place(raised.frame)}. " if raised.frame else ""
+        again = {"running": ", and restarted", "waiting": ", and waits to restart"}.get(history.state or "", "")
+        return "python-exception", title + again, f"{start}The whole traceback: {read}"
     if history.reason == "CrashLoopBackOff":
         title = "The container keeps exiting"
     else:
         title = f"The container {'restarted' if history.state == 'running' else 'failed'} {pod_history.ago(end.age_s)}"
     hint = "" if end.exit_code is None else EXIT_CODES.get(end.exit_code, "")
-    read = pod_history.logs_command(target, previous=history.state != "terminated")
-    return title, f"{hint} Read its last lines: {read}".strip()
+    return None, title, f"{hint} Read its last lines: {read}".strip()
 
 
 RULE = Rule("pod-failed", Kind.FAULT, check, counters=("faults",))
