@@ -173,6 +173,8 @@ def _logged(summary: Summary, history: PodHistory) -> Iterator[Finding]:
     what, fix = ERROR_ADVICE[pod_history.cause_of(errors[0])]
     ended = pod_history.ago(history.termination.age_s if history.termination else None)
     lines = [f"Log: {e.text}" + (f" ({e.count:,} times)" if e.count > 1 else "") for e in errors[:2]]
+    if errors is fatal and (raised := pod_history.exception_lines(history.exception)):
+        lines[1:] = raised[1:2] if errors[0].text[:40] in raised[0] else raised[:2]
     yield _finding(
         severity,
         title.format(what=what, ended=ended, logged=pod_history.ago(errors[0].age_s)),
