@@ -224,6 +224,7 @@ class Fold:
                 machine=start.machine if start and not profiled else None,
             ),
             end=self.end,
+            threads_per_launch=self.calls.launch_size.threads,
             kernel_classes=kernel_classes(tables.kernels or (), self.processes) if profiled else None,
         )
 

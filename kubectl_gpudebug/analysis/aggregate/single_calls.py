@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from kubectl_gpudebug.analysis.aggregate.launch_size import LaunchSize
 from kubectl_gpudebug.analysis.aggregate.processes import Processes
 from kubectl_gpudebug.records.apis import SIZED_OPERATIONS, Layer, Operation, api_at
 from kubectl_gpudebug.records.events import DIRECTIONS, Event, EventBatch, EventFlag
@@ -41,11 +42,13 @@ class Calls:
 
     def __init__(self, processes: Processes) -> None:
         self.last = EventBatch(b"")
+        self.launch_size = LaunchSize()
         self._processes = processes
         self._error_names: dict[tuple[Layer, int], str] = {}
 
     def add(self, batch: EventBatch) -> None:
         self.last = EventBatch(self.last.packed + batch.last(LAST_CALLS).packed).last(LAST_CALLS)
+        self.launch_size.add(batch)
 
     def learn(self, error: ErrorTotals, start: TraceStart) -> None:
         if len(self._error_names) < _MAX_ERROR_NAMES:

@@ -214,6 +214,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     end: TraceEnd | None
     kernel_classes: tuple[ClassSummary, ...] | None = None
     warm_up: WarmUpSummary | None = None
+    threads_per_launch: int | None = None  # the geometric mean of a sample
     _after_warm_up: "Summary | None" = None  # not in the JSON
 
     @property
