@@ -1,5 +1,6 @@
-"""`compare`: why one pod or recording is behind another."""
+"""`compare`: what changed between two pods or recordings, and why."""
 
+from enum import StrEnum, auto
 from typing import Annotated
 
 import typer
@@ -8,11 +9,21 @@ from kubectl_gpudebug.commands import options
 from kubectl_gpudebug.commands.explain.verb import DEFAULT_DURATION_S
 from kubectl_gpudebug.commands.option_groups import Access, Probes, Route, with_groups
 
+
+class Level(StrEnum):
+    regression = auto()
+    inconclusive = auto()
+
+
 First = Annotated[
-    str, typer.Argument(metavar="A", show_default=False, help="A pod, TYPE/NAME, a recording or a profiler trace.")
+    str, typer.Argument(metavar="BEFORE", show_default=False, help="A pod, TYPE/NAME, a recording or a profiler trace.")
 ]
-Second = Annotated[str, typer.Argument(metavar="B", show_default=False, help="Another. The order does not matter.")]
+Second = Annotated[str, typer.Argument(metavar="AFTER", show_default=False, help="Another, judged against the first.")]
 Output = Annotated[options.TextOrJson, typer.Option("--output", "-o", help="json includes both summaries.")]
+FailOn = Annotated[
+    Level | None,
+    typer.Option("--fail-on", help="Exit with 3 if AFTER is worse; with inconclusive, also if that cannot be told."),
+]
 
 
 @with_groups
@@ -24,12 +35,13 @@ def compare(
     image: options.Image = None,
     duration_s: options.Duration = None,
     output: Output = options.TextOrJson.text,
+    fail_on: FailOn = None,
     route: Route,
     probes: Probes,
     access: Access,
     debug: options.Debug = False,
 ) -> None:
-    """Say why one pod or recording is slower than another.
+    """Say whether a pod or recording is faster or slower than another, and why.
 
     Pods are traced at the same time, for 15 s, as attach does. Ctrl-C ends the traces early, with an answer.
 
@@ -37,12 +49,13 @@ def compare(
     Examples:
       kubectl gpu-debug compare vllm-0 vllm-1 -n serving
       kubectl gpu-debug compare yesterday.gpudebug trainer-0
-      kubectl gpu-debug compare before.json.gz after.json.gz
+      kubectl gpu-debug compare before.json.gz after.json.gz --fail-on regression
     """
     import sys
     from pathlib import Path
 
     from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
+    from kubectl_gpudebug.commands.exit_status import THRESHOLD_MET
     from kubectl_gpudebug.commands.files.saved_trace import saved_trace_named
     from kubectl_gpudebug.commands.parallel_traces import summarize_together
     from kubectl_gpudebug.commands.progress import say
@@ -62,9 +75,9 @@ def compare(
     (a, subject_a), (b, subject_b) = resolve(a), resolve(b)
     subjects = [subject_a, subject_b]
     if subject_a == subject_b:
-        raise typer.BadParameter(f"A and B are both {a}; name two pods or recordings")
+        raise typer.BadParameter(f"BEFORE and AFTER are both {a}; name two pods or recordings")
     if (duration_s or route.from_node) and not any(isinstance(subject, PodChoice) for subject in subjects):
-        raise typer.BadParameter("A and B are recordings, so they take no --duration or --via")
+        raise typer.BadParameter("both are recordings, so they take no --duration or --via")
     request = probes.request(duration_s or DEFAULT_DURATION_S)
     first, second = summarize_together(subjects, request)
     profiles = [Path(each.summary.target.profile or "").name for each in (first, second)]
@@ -84,3 +97,6 @@ def compare(
     for name, result in sides:
         if refusal := result.refusal:
             raise GpuDebugError(f"{name} was not traced: {refusal.cause}", refusal.next_step, reason=refusal.reason)
+    change = comparison.change
+    if fail_on and (change.regression or (fail_on is Level.inconclusive and change.result == "unclear")):
+        raise typer.Exit(THRESHOLD_MET)

@@ -1,4 +1,4 @@
-"""`compare` as text: the difference that explains the gap, then the two side by side."""
+"""`compare` as text: what changed, the difference that explains it, then the two side by side."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -6,8 +6,9 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.comparison.answer import Comparison, Outcome
+from kubectl_gpudebug.analysis.comparison.answer import Comparison
 from kubectl_gpudebug.analysis.comparison.causes import Difference
+from kubectl_gpudebug.analysis.comparison.change import Result
 from kubectl_gpudebug.analysis.comparison.side import Side
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.safe import printable
@@ -15,13 +16,14 @@ from kubectl_gpudebug.views.findings import fix_lines, why_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled
 
-_LABELS: dict[Outcome, tuple[str, str]] = {
-    "explained": ("CAUSE    ", "bold yellow"),
-    "unexplained": ("UNEXPLAINED  ", "bold magenta"),
-    "no-gap": ("NO GAP   ", "bold green"),
-    "inconclusive": ("INCONCLUSIVE  ", "bold magenta"),
+_RESULTS: dict[Result, tuple[str, str]] = {
+    "faster": ("FASTER   ", "bold green"),
+    "slower": ("SLOWER   ", "bold red"),
+    "same": ("NO GAP   ", "bold green"),
+    "unclear": ("INCONCLUSIVE  ", "bold magenta"),
 }
-_LABEL_WIDTH = 26
+_GAPS = {"explained": ("CAUSE    ", "bold yellow"), "unexplained": ("UNEXPLAINED  ", "bold magenta")}
+_LABEL_WIDTH = 28
 
 _Figure = tuple[str, Callable[[Side], float | None], Callable[[float | None], str]]
 _FIGURES: tuple[_Figure, ...] = (
@@ -41,6 +43,7 @@ _FIGURES: tuple[_Figure, ...] = (
     ("syncs a step", lambda side: side.load.syncs_per_step, units.rate),
     ("copies a step", lambda side: side.load.copies_per_step, units.rate),
     ("uploaded a step", lambda side: side.load.upload_bytes_per_step, units.size),
+    ("threads a launch (typical)", lambda side: side.load.threads_per_launch, units.rate),
     ("CPU cores used", lambda side: side.summary.host.cpu_used_cores if side.summary.host else None, units.cores),
     (
         "CPU periods throttled",
@@ -54,7 +57,8 @@ _FIGURES: tuple[_Figure, ...] = (
 
 def print_comparison(comparison: Comparison, out: TextIO | None = None) -> None:
     def sections(width: int) -> Iterator[Section]:
-        yield list(_answer(comparison, width))
+        yield list(_change(comparison, width))
+        yield list(_cause(comparison, width)) if comparison.slower else []
         for difference in comparison.differences[comparison.outcome == "explained" :]:
             yield [*labelled("ALSO     ", difference.title, width, "bold blue", "bold"), *_reasons(difference, width)]
         a, b = comparison.a.name, comparison.b.name
@@ -66,11 +70,25 @@ def print_comparison(comparison: Comparison, out: TextIO | None = None) -> None:
     print_page(sections, out or sys.stdout)
 
 
-def _answer(comparison: Comparison, width: int) -> Iterator[Text]:
-    label, style = _LABELS[comparison.outcome]
+def _change(comparison: Comparison, width: int) -> Iterator[Text]:
+    change = comparison.change
+    label, style = _RESULTS[change.result]
+    yield from labelled(label, change.headline, width, style, "bold")
+    yield from why_lines(change.evidence, width)
+    told = set()
+    for label, side, findings in (("  Gone   ", comparison.a, change.gone), ("  New    ", comparison.b, change.new)):
+        for finding in findings:
+            told.add(text := f"{side.name}: {finding.title} ({finding.id})")
+            yield from labelled(label, text, width, style="bold red" if finding.severity == "critical" else "")
+    for note in () if comparison.slower else comparison.notes:
+        yield from labelled("  Note   ", note, width) if note not in told else ()
+
+
+def _cause(comparison: Comparison, width: int) -> Iterator[Text]:
+    label, style = _GAPS[comparison.outcome]
     yield from labelled(label, comparison.headline, width, style, "bold")
     for index, note in enumerate(comparison.notes):
-        yield from labelled("  Gap    " if comparison.slower and not index else "  Note   ", note, width)
+        yield from labelled("  Note   " if index else "  Gap    ", note, width)
     if comparison.outcome == "explained":
         yield from _reasons(comparison.differences[0], width)
 

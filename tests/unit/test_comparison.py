@@ -74,6 +74,10 @@ def test_the_cause_that_costs_most_leads_whatever_the_order_of_findings():
     assert (comparison.outcome, comparison.gap_pct) == ("explained", 75)
     assert causes(comparison) == [("input-starved", 65), ("sync-bound", 10)]
     assert printed(comparison).startswith(
+        "FASTER   fast is 4.0 times as fast as slow\n"
+        "  Why    40 steps/s against 10\n"
+        "  Gone   slow: It is sync-bound (sync-bound)\n"
+        "  Gone   slow: It is input-starved (input-starved)\n\n"
         "CAUSE    slow stalls waiting for input\n"
         "  Gap    slow is behind fast: GPU busy 20% against 80%, 10 steps/s against 40\n"
         "  Cost   About 65% of its wall time\n"
@@ -108,7 +112,7 @@ def test_kernels_without_names_are_not_taken_for_the_same_work():
     def nameless(summary):
         return replace(summary, kernels=tuple(replace(kernel, named=False) for kernel in summary.kernels))
 
-    many_small, few_large = job((40, 4, 56), 40, launches=900), job(BUSY, 40)
+    many_small, few_large = job((40, 4, 56), 40, launches=900, upload=0), job(BUSY, 40, upload=0)
 
     assert compared(nameless(many_small), nameless(few_large)).gap_pct == 50
 
@@ -127,7 +131,7 @@ def test_no_gap_still_tells_of_a_problem_in_both():
         (lambda: job((20, 50, 30), 10, "cpu-throttled"), "cpu-throttled"),
         (lambda: job((90, 2, 8), 20, "clock-throttled"), "clock-throttled"),
         (lambda: job((98, 0, 2), 10, "collective-wait"), "collective-wait"),
-        (lambda: job((90, 2, 8), 20, upload=2 << 20), "larger-inputs"),
+        (lambda: job((90, 2, 8), 10, upload=2 << 20), "larger-inputs"),
         (lambda: job((40, 2, 58), 20), "between-calls"),
         (lambda: replace(job((100, 0, 0), 0, "hung"), calls=()), "hung"),
         (lambda: job(UNKNOWN, 10, "cpu-throttled"), "cpu-throttled"),

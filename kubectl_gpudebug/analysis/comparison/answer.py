@@ -5,10 +5,18 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.comparison.causes import LEAST_SHARE_PCT, Difference, find_causes, gpu_excess_pct
-from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, can_be_measured, find_gap
+from kubectl_gpudebug.analysis.comparison.causes import (
+    LEAST_SHARE_PCT,
+    Difference,
+    find_causes,
+    gpu_excess_pct,
+    larger_inputs,
+)
+from kubectl_gpudebug.analysis.comparison.change import Change, find_change
+from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, find_gap, measures_of_work
 from kubectl_gpudebug.analysis.comparison.setup import SetupDifference, setup_differences
-from kubectl_gpudebug.analysis.comparison.side import Side, side_of
+from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work, side_of
+from kubectl_gpudebug.analysis.comparison.step_size import step_sizes
 from kubectl_gpudebug.analysis.diagnosis import shortfall
 from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE
 from kubectl_gpudebug.analysis.model.summary import Summary
@@ -23,6 +31,7 @@ _EXPLAINS = 0.5  # the part of a gap that the differences must account for
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     schema: str = SCHEMA
+    change: Change = Change(result="unclear", headline="")
     outcome: Outcome
     headline: str
     notes: tuple[str, ...] = ()
@@ -35,14 +44,16 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compare_summaries(name_a: str, summary_a: Summary, name_b: str, summary_b: Summary) -> Comparison:
-    """The answer does not depend on which side is which."""
+    """Only `change`, which is from a to b, depends on which side is which."""
     a, b = side_of(name_a, summary_a), side_of(name_b, summary_b)
     comparison = _compare(a, b)
     warmed = (side for side in (a, b) if side.summary.warm_up and side.summary.warm_up.time_after)
     notes = sorted(f"The warm-up of {side.name} is left out" for side in warmed)
     if a.summary.time.measured != b.summary.time.measured:
         notes.append("Only one is a profile, and the profiler slows the host, so that may be the gap")
-    return replace(comparison, notes=(*comparison.notes, *notes))
+    why_unclear = comparison.headline if comparison.outcome == "inconclusive" else None
+    change = find_change(a, b, find_gap(a, b), why_unclear)
+    return replace(comparison, change=change, notes=(*comparison.notes, *notes))
 
 
 def _compare(a: Side, b: Side) -> Comparison:
@@ -61,14 +72,14 @@ def _compare(a: Side, b: Side) -> Comparison:
         return replace(blank, headline=headline, notes=(*(f"{name}: {why}" for name, why in lacking), *findings))
     if gap := find_gap(a, b):
         return _explain(replace(blank, slower="a" if gap.slower is a else "b", gap_pct=round(gap.lost_pct, 1)), gap)
-    if not can_be_measured(a, b):
-        headline = "They run different kernels, and how busy their GPUs were is unknown"
+    if not measures_of_work(a, b):
+        headline = "They do different work in a step, and how busy their GPUs were is unknown"
         return replace(blank, headline=headline, notes=findings)
     headline = "Neither makes progress" if a.stopped else "Neither is behind the other in this window"
     if a.busy_pct is not None and b.busy_pct is not None and abs(a.busy_pct - b.busy_pct) >= LEAST_BUSY_GAP_PCT:
         busier = a if a.busy_pct > b.busy_pct else b
         findings = (f"They make the same progress, but the GPU of {busier.name} is busier over it", *findings)
-    return replace(blank, outcome="no-gap", headline=headline, notes=findings)
+    return replace(blank, outcome="no-gap", headline=headline, notes=findings, differences=larger_inputs(a, b))
 
 
 def _too_little(side: Side) -> str | None:
@@ -83,7 +94,7 @@ def _too_little(side: Side) -> str | None:
 def _explain(comparison: Comparison, gap: Gap) -> Comparison:
     causes = find_causes(gap)
     notes = [gap.words]
-    if not gap.same_work and gap.slower.summary.kernels and gap.faster.summary.kernels:
+    if not do_the_same_work(gap.slower, gap.faster) and gap.slower.summary.kernels and gap.faster.summary.kernels:
         notes.append("They launch different kernels, or in different proportions, so their work may differ too")
     # Without a time split, a finding that only the slower side has is the best that can be said.
     unmeasured = None in (gap.slower.summary.time.host_stall_pct, gap.faster.summary.time.host_stall_pct)
@@ -91,7 +102,7 @@ def _explain(comparison: Comparison, gap: Gap) -> Comparison:
         return replace(
             comparison, outcome="explained", headline=causes[0].title, notes=tuple(notes), differences=causes
         )
-    if gpu_excess_pct(gap) >= LEAST_SHARE_PCT:
+    if gpu_excess_pct(gap) >= LEAST_SHARE_PCT and step_sizes(gap.slower, gap.faster) != "kernels":
         notes.append("Its GPU takes longer over each step. Compare their input sizes and precision, and their GPUs")
         if not gap.slower.summary.time.measured:
             notes.append(f"To see which kernels take longer, compare a profile of each. {HOW_TO_PROFILE}")

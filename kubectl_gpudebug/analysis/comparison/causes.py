@@ -11,20 +11,20 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.serving import listening_ports
-from kubectl_gpudebug.analysis.comparison.gap import Gap
+from kubectl_gpudebug.analysis.comparison.gap import UPLOADS, Gap
 from kubectl_gpudebug.analysis.comparison.side import Side
+from kubectl_gpudebug.analysis.comparison.step_size import step_sizes, upload_ratio
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.rule import Loss, TimePart
 from kubectl_gpudebug.analysis.rules.slowdowns import cpu_throttled
 from kubectl_gpudebug.text import units
 
 LEAST_SHARE_PCT = 3.0
-_CLEARLY_MORE = 1.25
 _EAGER_FACTOR = 3  # a graph stands for many launches
 
 
 class Difference(msgspec.Struct, frozen=True, kw_only=True):
-    id: str  # a finding's, or one of: host-stalls, between-calls, eager-launches, larger-inputs, kernel-time
+    id: str  # a finding's, or one of those below
     title: str
     share_pct: float | None  # of the slower side's wall time; an estimate
     evidence: tuple[str, ...]
@@ -65,10 +65,10 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
     if (share_pct := gpu_excess_pct(gap)) >= LEAST_SHARE_PCT:
         if finding := _behind(gap.slower, "busy"):
             yield _from_finding(gap, finding, share_pct)
-        elif gap.slower.summary.time.measured and gap.faster.summary.time.measured:
+        elif gap.measure is not UPLOADS and gap.slower.summary.time.measured and gap.faster.summary.time.measured:
             yield _kernel_time(gap, min(share_pct, gap.lost_pct))
         else:
-            yield from _larger_inputs(gap, share_pct)
+            yield from _step_size(gap, share_pct)
 
 
 def _excess_pct(gap: Gap, slow_pct: float | None, fast_pct: float | None) -> float:
@@ -163,13 +163,31 @@ def _kernel_time(gap: Gap, share_pct: float) -> Difference:
     )
 
 
-def _larger_inputs(gap: Gap, share_pct: float) -> Iterator[Difference]:
-    slow, fast = gap.slower.load.upload_bytes_per_s, gap.faster.load.upload_bytes_per_s
-    if slow and fast and gap.progress and (factor := slow / fast / gap.progress) >= _CLEARLY_MORE:
+def larger_inputs(one: Side, other: Side) -> tuple[Difference, ...]:
+    """Of the side whose steps take in more, if one's do."""
+    factor = upload_ratio(one, other)
+    if not factor or step_sizes(one, other) != "inputs":
+        return ()
+    larger = Difference(
+        id="larger-inputs",
+        title=f"{(one if factor > 1 else other).name} does more work in each step",
+        share_pct=None,
+        evidence=(f"It uploads {max(factor, 1 / factor):.1f} times as much for each step",),
+        fix="Compare their batch sizes and input lengths. Fewer, larger steps need not be a fault.",
+    )
+    return (larger,)
+
+
+def _step_size(gap: Gap, share_pct: float) -> Iterator[Difference]:
+    """The slower's GPU takes longer over the same data, or over a step that holds more."""
+    factor = upload_ratio(gap.slower, gap.faster) or 1
+    if gap.measure is UPLOADS and factor < 1:
         yield Difference(
-            id="larger-inputs",
-            title=f"{gap.slower.name} does more work in each step",
+            id="smaller-steps",
+            title=f"{gap.slower.name} needs more GPU time for the same data, in smaller steps",
             share_pct=share_pct,
-            evidence=(f"It uploads {factor:.1f} times as much for each step, and its GPU takes longer over it",),
-            fix="Compare their batch sizes and input lengths. Fewer, larger steps need not be a fault.",
+            evidence=(f"Its steps upload {units.percent(100 * factor)} of what those of {gap.faster.name} do",),
+            fix="Compare their batch sizes: small kernels use a GPU poorly, and each step runs the optimiser.",
         )
+    else:
+        yield from (replace(each, share_pct=share_pct) for each in larger_inputs(gap.slower, gap.faster))

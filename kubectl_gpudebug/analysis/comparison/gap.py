@@ -1,12 +1,36 @@
-"""Which of two traces is behind, and by how much."""
+"""Which of two traces is behind, by which measure of work, and by how much."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work
+from kubectl_gpudebug.analysis.comparison.step_size import is_alike, ratio, step_sizes
 from kubectl_gpudebug.text import units
 
 LEAST_BUSY_GAP_PCT = 5.0  # points: the time split is no more exact than this
 LEAST_RATE_GAP = 0.1  # two traces of one job differ by less
+
+MeasureName = Literal["steps", "launches", "uploads", "gpu-busy"]
+
+
+class Measure(NamedTuple):
+    name: MeasureName
+    read: Callable[[Side], float | None]
+    show: Callable[[float | None], str]
+    wording: str
+
+    def contrast(self, one: Side, other: Side) -> str:
+        return self.wording.format(self.show(self.read(one)), self.show(self.read(other)))
+
+    def is_known(self, *sides: Side) -> bool:
+        return all(self.read(side) is not None for side in sides)
+
+
+STEPS = Measure("steps", lambda side: side.load.steps_per_s or None, units.rate, "{} steps/s against {}")
+LAUNCHES = Measure("launches", lambda side: side.load.submissions_per_s, units.rate, "{} launches/s against {}")
+UPLOADS = Measure("uploads", lambda side: side.load.upload_bytes_per_s, units.throughput, "{} uploaded against {}")
+BUSY = Measure("gpu-busy", lambda side: side.busy_pct, units.percent, "GPU busy {} against {}")
 
 
 @dataclass(frozen=True)
@@ -14,7 +38,7 @@ class Gap:
     slower: Side
     faster: Side
     progress: float  # the slower's, as a part of the faster's
-    same_work: bool
+    measure: Measure | None  # None if the slower has stopped
 
     @property
     def lost_pct(self) -> float:
@@ -24,46 +48,43 @@ class Gap:
     @property
     def words(self) -> str:
         slow, fast = self.slower, self.faster
-        parts = []
-        if slow.busy_pct is not None and fast.busy_pct is not None:
-            parts.append(f"GPU busy {units.percent(slow.busy_pct)} against {units.percent(fast.busy_pct)}")
-        if slow.load.steps_per_s and fast.load.steps_per_s and slow.load.steps_per_s < fast.load.steps_per_s:
-            parts.append(f"{units.rate(slow.load.steps_per_s)} steps/s against {units.rate(fast.load.steps_per_s)}")
-        elif self.same_work or not parts:
-            rates = [units.rate(side.load.submissions_per_s) for side in (slow, fast)]
-            parts.append(f"{rates[0]} launches/s against {rates[1]}")
+        fewer_steps = (ratio(STEPS.read(slow), STEPS.read(fast)) or 1) < 1
+        pace = UPLOADS if self.measure is UPLOADS else STEPS if fewer_steps else self.measure or LAUNCHES
+        parts = (each.contrast(slow, fast) for each in dict.fromkeys((BUSY, pace)) if each.is_known(slow, fast))
         return f"{slow.name} is behind {fast.name}: {', '.join(parts)}"
 
 
+def measures_of_work(one: Side, other: Side) -> list[Measure]:
+    """Those that can show a gap between these two, the surest first. With none, the lack of a gap means nothing."""
+    sizes, stepping = step_sizes(one, other), STEPS.is_known(one, other)
+    launches = ratio(one.load.launches_per_step, other.load.launches_per_step)
+    if sizes == "inputs":
+        measures = [UPLOADS]
+    elif sizes == "kernels" and do_the_same_work(one, other):
+        measures = [BUSY]
+    elif stepping and one.summary.time.measured and other.summary.time.measured:
+        measures = [STEPS]  # a fix that removes work leaves the GPU idler, and the job faster
+    elif do_the_same_work(one, other) and (sizes != "same" or is_alike(launches or 1)):
+        measures = [LAUNCHES]
+    else:
+        measures = [STEPS] if stepping and sizes == "same" else [BUSY, STEPS]
+    return [measure for measure in measures if measure.is_known(one, other)]
+
+
 def find_gap(one: Side, other: Side) -> Gap | None:
-    same_work = do_the_same_work(one, other)
     if one.stopped or other.stopped:
         stopped, going = (one, other) if one.stopped else (other, one)
-        return None if going.stopped else Gap(stopped, going, 0.0, same_work)
-
-    def gap_in(first: float | None, second: float | None, least: float) -> Gap | None:
-        if first is None or second is None or first == second or abs(first - second) < least:
-            return None
-        slower, faster = (one, other) if first < second else (other, one)
-        return Gap(slower, faster, min(first, second) / max(first, second), same_work)
-
-    def gap_in_rate(first: float | None, second: float | None, least: float = LEAST_RATE_GAP) -> Gap | None:
-        return gap_in(first, second, least * max(first or 0, second or 0))
-
-    less_busy = gap_in(one.busy_pct, other.busy_pct, LEAST_BUSY_GAP_PCT)
-    steps = one.load.steps_per_s, other.load.steps_per_s
-    if all(steps) and one.summary.time.measured and other.summary.time.measured:
-        return gap_in_rate(*steps)  # a fix that removes work leaves the GPU idler, and the job faster
-    if not same_work:
-        return less_busy or gap_in_rate(one.load.steps_per_s, other.load.steps_per_s)
-    # A GPU that is slowed, or waits for a peer, is the busier for it. So utilisation can only confirm a gap.
-    rates = one.load.submissions_per_s, other.load.submissions_per_s
-    slight = gap_in_rate(*rates, LEAST_RATE_GAP / 2)
-    return slight if slight and less_busy and slight.slower is less_busy.slower else gap_in_rate(*rates)
+        return None if going.stopped else Gap(stopped, going, 0.0, None)
+    return next(filter(None, (_gap_in(measure, one, other) for measure in measures_of_work(one, other))), None)
 
 
-def can_be_measured(one: Side, other: Side) -> bool:
-    """Whether the lack of a gap means anything."""
-    both_busy = one.busy_pct is not None and other.busy_pct is not None
-    both_step = bool(one.load.steps_per_s and other.load.steps_per_s)
-    return both_busy or both_step or do_the_same_work(one, other)
+def _gap_in(measure: Measure, one: Side, other: Side) -> Gap | None:
+    slower, faster = sorted((one, other), key=lambda side: measure.read(side) or 0)
+    low, high = measure.read(slower) or 0, measure.read(faster) or 0
+    if measure is BUSY:
+        least = LEAST_BUSY_GAP_PCT
+    else:
+        # A GPU that is slowed, or waits for a peer, is the busier for it. So utilisation can only confirm a gap.
+        confirmed = BUSY.is_known(one, other) and (faster.busy_pct or 0) - (slower.busy_pct or 0) >= LEAST_BUSY_GAP_PCT
+        least = high * (LEAST_RATE_GAP / 2 if confirmed and measure is not STEPS else LEAST_RATE_GAP)
+    return Gap(slower, faster, low / high, measure) if low < high and high - low >= least else None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_beside_work
-from kubectl_gpudebug.analysis.diagnosis import all_rules
+from kubectl_gpudebug.analysis.diagnosis import all_rules, shortfall
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import launch_rate, operation_rate
 from kubectl_gpudebug.analysis.model.rule import Loss
@@ -17,6 +17,7 @@ from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.totals import Direction
 
 _SAME_MIX = 0.9  # the part of two traces' launches that must be of the same kernels
+_RELATED_MIX = 0.3
 _UNNAMED = "(unnamed)"
 _WORKING_SHARE = 0.1  # of the busiest process's launches
 
@@ -38,6 +39,7 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
     upload_bytes_per_step: float | None = None
     download_bytes_per_step: float | None = None
     working_processes: int | None = None
+    threads_per_launch: int | None = None
 
     @property
     def submissions_per_s(self) -> float:
@@ -73,6 +75,11 @@ class Side(msgspec.Struct, frozen=True, kw_only=True):
         return any(loss.stopped for _, loss in self.losses) and not stuck_beside_work(self.summary)
 
     @property
+    def at_work(self) -> bool:
+        """It makes progress, and enough of that was seen."""
+        return bool(self.summary.calls) and not shortfall(self.summary) and not self.stopped
+
+    @property
     def losses(self) -> list[tuple[Finding, Loss]]:
         """The findings that can explain a gap, causes before symptoms."""
         found = [(finding, loss) for finding in self.summary.findings if (loss := all_rules()[finding.id].loss)]
@@ -96,12 +103,30 @@ def side_of(name: str, summary: Summary) -> Side:
 
 def do_the_same_work(one: Side, other: Side) -> bool:
     """If they do, their launch rates measure their progress, and more surely than steps, which are inferred."""
-    first, second = _mix(one), _mix(other)
-    overlap = sum(min(first[name], second[name]) for name in sorted(first.keys() & second.keys()))
-    if first.get(_UNNAMED, 0) > 0.5 or second.get(_UNNAMED, 0) > 0.5:  # then only their number can tell them apart
+    overlap = _overlap(one, other)
+    if any(_mix(side).get(_UNNAMED, 0) > 0.5 for side in (one, other)):  # then only their number can tell them apart
         fewer, more = sorted(side.load.launches_per_step or 0 for side in (one, other))
         overlap = min(overlap, fewer / more if more else 0)
     return overlap >= _SAME_MIX and one.load.working_processes == other.load.working_processes
+
+
+def run_the_same_program(one: Side, other: Side) -> bool:
+    """Another batch size or precision picks other kernels, and a graph hides them."""
+    first, second = ({_program(p.command) for p in side.summary.processes if p.calls} - {""} for side in (one, other))
+    replays = any(side.load.graphs_per_s for side in (one, other))
+    by_command = bool(first & second) if first and second else replays
+    return by_command or _overlap(one, other) >= _RELATED_MIX
+
+
+def _program(command: str | None) -> str:
+    """Without its arguments, and without the interpreter."""
+    words = (word.rpartition("/")[2] for word in (command or "").split() if not word.startswith("-"))
+    return next((word for word in words if not word.startswith("python")), "")
+
+
+def _overlap(one: Side, other: Side) -> float:
+    first, second = _mix(one), _mix(other)
+    return sum(min(first[name], second[name]) for name in sorted(first.keys() & second.keys()))
 
 
 def _mix(side: Side) -> dict[str, float]:
@@ -148,4 +173,5 @@ def _load(summary: Summary) -> Load:
         upload_bytes_per_step=per_step(moved("HtoD")),
         download_bytes_per_step=per_step(moved("DtoH")),
         working_processes=len(working),
+        threads_per_launch=summary.threads_per_launch,
     )

@@ -36,7 +36,7 @@ def find_exception(
         return 0.0 if age_s is None or end.age_s is None else age_s - end.age_s
 
     late = [each for each in read_tracebacks(lines) if not each.survived and before_end_s(each) <= LONGEST_EXIT_S]
-    # Python exits with 1 after an exception. Any other traceback may have been handled, and counts only at the very end.
+    # Python exits with 1 after an exception. Another traceback may have been handled, and counts only at the very end.
     uncaught = [each for each in late if each.from_the_top and end.exit_code == 1]
     last = [each for each in late if before_end_s(each) <= JUST_BEFORE_S]
     final = [each for each in last if each in uncaught] or last or uncaught
