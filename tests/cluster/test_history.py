@@ -55,6 +55,22 @@ def test_a_crash_before_the_last_restart_is_read_from_the_previous_log(namespace
     assert finding.fix.endswith(f"kubectl logs trainer -n {namespace.name} -c main --previous")
 
 
+def test_a_python_exception_is_shown_with_its_line_but_not_from_a_pod_that_handled_it(namespace):
+    load = "import json, time, traceback\ndef load():\n    json.loads('token=hunter2')\n"
+    handle = "try: load()\nexcept ValueError: traceback.print_exc()\nprint('ready', flush=True); time.sleep(600)"
+    dead = namespace.start_pod("dead", command=("python3", "-c", f"{load}load()"), gpus=0, wait=False)
+    alive = namespace.start_pod("alive", command=("python3", "-c", load + handle), gpus=0)
+    alive.wait_for_log("ready")
+    dead.wait_until(lambda now: now["status"]["phase"] == "Failed", "the crash")
+
+    (finding,) = explain(dead).findings
+    assert (finding.id, finding.cause) == ("pod-failed", "python-exception")
+    assert finding.evidence[0].startswith("json.decoder.JSONDecodeError: Expecting value")
+    assert finding.evidence[1].startswith("Raised at <string>:3 (load)")
+    healthy = explain(alive)
+    assert (healthy.findings, healthy.history.exception) == ((), None)
+
+
 def test_a_pod_that_asks_for_too_many_gpus_is_told_so(namespace):
     pod = namespace.start_pod(gpus=999, wait=False)
     summary = wait_for(lambda: (now := explain(pod)).history.events and now, "the scheduler's event", 120, 0.4)
