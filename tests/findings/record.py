@@ -148,6 +148,7 @@ SCENARIOS = {
         "step-loop --kernels 1000 --kernel-us 30 --read-every 1 --dispatch-us 30 --copy-mb 0"
     ),
     "pageable-uploads": plain("step-loop --copy-mb 800 --source pageable"),
+    "registered-uploads": plain("step-loop --copy-mb 800 --source registered"),
     "peer-copies": plain("step-loop --copy-mb 8000 --source peer"),
     "server-light-without-stacks": plain("llm-server light", stacks=False),
     # test_security.py

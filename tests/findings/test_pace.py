@@ -41,8 +41,15 @@ def test_reading_a_value_after_each_kernel_is_sync_bound():
 
 
 def test_large_pageable_uploads_are_both_transfer_bound_and_unpinned():
-    _, ours = loop("pageable-uploads")
+    summary, ours = loop("pageable-uploads")
     assert ours == {"transfer-bound", "pageable-copies"}
+    assert "pageable-memory" in [finding.cause for finding in summary.findings]
+
+
+def test_uploads_of_memory_that_was_pinned_in_place_are_not_unpinned():
+    summary, ours = loop("registered-uploads")
+    assert ours == {"transfer-bound"}
+    assert summary.copies[0].inferred_pinned_bytes == summary.copies[0].bytes
 
 
 def test_large_copies_between_gpus_are_transfer_bound_only():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from kubectl_gpudebug.analysis.aggregate.call_totals import CallTally, Count, Tally
+from kubectl_gpudebug.analysis.aggregate.staging import corrected
 from kubectl_gpudebug.analysis.model.summary import CallSummary, CopySummary, ErrorSummary, KernelSummary, Tables
 from kubectl_gpudebug.records.apis import SIZED_OPERATIONS
 from kubectl_gpudebug.records.totals import bucket_bounds_ns
@@ -93,8 +94,11 @@ def tabulate(tally: Tally, span_ns: int, start: TraceStart | None) -> Tables:
         )
         for (api, code, name), count in tally.errors.items()
     )
+    call_rows = tuple(sorted(calls, key=lambda row: (-row.count, row.api)))
+    if start.attach_method != "profiler":  # which is told the kind of memory by the driver
+        copies = (corrected(copy, call_rows) for copy in copies)
     return Tables(
-        calls=tuple(sorted(calls, key=lambda row: (-row.count, row.api))),
+        calls=call_rows,
         kernels=tuple(sorted(kernels, key=lambda row: (-(row.gpu_ns or 0), -row.count, row.name))),
         copies=tuple(sorted(copies, key=lambda row: (-row.bytes, row.direction))),
         errors=tuple(sorted(errors, key=lambda row: (-row.count, row.name, row.api))) if returns_seen else None,

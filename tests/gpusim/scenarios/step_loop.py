@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("step-loop", description=__doc__)
     parser.add_argument("--load-ms", type=float, default=0)
     parser.add_argument("--copy-mb", type=int, default=16, help="for each step")
-    parser.add_argument("--source", choices=("pinned", "pageable", "peer"), default="pinned")
+    parser.add_argument("--source", choices=("pinned", "pageable", "registered", "peer"), default="pinned")
     parser.add_argument("--kernels", type=int, default=60, help="in each step")
     parser.add_argument("--kernel-us", type=float, default=1000)
     parser.add_argument("--dispatch-us", type=float, default=0, help="the framework's time before each launch")
@@ -42,8 +42,11 @@ def main(arguments: list[str]) -> None:
     batch = {
         "pinned": lambda: gpu.allocate_pinned(size_bytes),
         "pageable": lambda: ctypes.addressof(ctypes.c_char.from_buffer(pageable)),
+        "registered": lambda: ctypes.addressof(ctypes.c_char.from_buffer(pageable)),
         "peer": lambda: gpu.allocate(size_bytes),
     }[options.source]()
+    if options.source == "registered":
+        gpu.driver.cuMemHostRegister_v2(batch, size_bytes, 0)
 
     def read_loss() -> None:
         gpu.download(loss, inputs, 4)
