@@ -201,7 +201,7 @@ def _if_any(count: int | None, style: str = "") -> Cell:
 
 def _inferred(copy: CopySummary) -> str:
     memory = {
-        "pageable": copy.inferred_pageable_bytes,
+        "likely pageable": copy.inferred_pageable_bytes,
         "pinned": copy.inferred_pinned_bytes,
         "managed": copy.inferred_managed_bytes,
     }
