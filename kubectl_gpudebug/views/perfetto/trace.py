@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from kubectl_gpudebug.analysis.aggregate.reading_gaps import Gaps
@@ -28,14 +29,20 @@ class _Slice(NamedTuple):
     end: bytes = b""  # empty for an instant
 
 
-def write_perfetto(source: RecordSource, out: BinaryIO, from_s: float = 0, to_s: float = math.inf) -> int:
+def write_perfetto(
+    source: RecordSource,
+    out: BinaryIO,
+    from_s: float = 0,
+    to_s: float = math.inf,
+    packets: Callable[[BinaryIO], Packets] = Packets,
+) -> int:
     """Returns the number of calls written. It reads the source twice, since a name comes after its first launches."""
     fold = Fold()
     for record in source:
         # A handle that is reused starts with its first name. The second reading renames it at the right time.
         if not (isinstance(record, KernelName) and fold.processes.names.find(record.process, record.handle).named):
             fold.add(record)
-    tracks = _Tracks(fold, Packets(out), from_s * 1e9, to_s * 1e9)
+    tracks = _Tracks(fold, packets(out), from_s * 1e9, to_s * 1e9)
     tracks.add_findings()
     for record in source:
         tracks.add(record)
