@@ -23,8 +23,12 @@ class _RosterFile(_Heading):
     job: Roster
 
 
+def roster_in(folder: Path) -> Path:
+    return folder / _ROSTER
+
+
 def is_job_folder(path: Path) -> bool:
-    return (path / _ROSTER).is_file()
+    return roster_in(path).is_file()
 
 
 def recordings_in(folder: Path, roster: Roster) -> list[Path]:
@@ -40,7 +44,7 @@ def prepare_folder(folder: Path, *, overwrite: bool) -> OutputFile:
             f"cannot make the folder {folder}: {error.strerror}",
             "For a job, --record names a folder, which gets a recording for each pod.",
         ) from error
-    return OutputFile(folder / _ROSTER, overwrite=overwrite)
+    return OutputFile(roster_in(folder), overwrite=overwrite)
 
 
 def write_roster(output: OutputFile, roster: Roster) -> None:
@@ -49,7 +53,7 @@ def write_roster(output: OutputFile, roster: Roster) -> None:
 
 
 def read_roster(folder: Path) -> Roster:
-    path = folder / _ROSTER
+    path = roster_in(folder)
     next_step = "Name a folder that --record wrote for a job, or one of the recordings in it."
     try:
         with path.open("rb") as file:
