@@ -1,12 +1,14 @@
 """From a pod's name or TYPE/NAME to pods."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
+from kubectl_gpudebug.cluster.attach.similar_names import similar_targets
 from kubectl_gpudebug.cluster.client.api import Api, ApiError
 from kubectl_gpudebug.cluster.client.containers import gpu_containers
+from kubectl_gpudebug.cluster.client.lookup import get_if_there
 from kubectl_gpudebug.cluster.client.objects import (
     KINDS,
     POD,
@@ -19,6 +21,8 @@ from kubectl_gpudebug.cluster.client.objects import (
 )
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.trace import Target
+
+T = TypeVar("T")
 
 
 class Reference(NamedTuple):
@@ -69,23 +73,27 @@ def parse_reference(text: str) -> Reference:
 
 def find_pods(api: Api, reference: Reference) -> list[Pod]:
     """At least one pod, the best to trace first."""
+    if reference.kind is POD:
+        return [_get(api, reference, Pod)]
     namespace = api.context.namespace
-    path = reference.kind.path(namespace, reference.name)
-    try:
-        if reference.kind is POD:
-            return [api.get(path, Pod)]
-        selector = api.get(path, _Workload).spec.selector
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        raise GpuDebugError(
-            f'there is no {reference.kind.name} "{reference.name}" in namespace "{namespace}"',
-            f"Check the name, and the namespace (-n). To find it: kubectl get {reference.kind.name}s -A",
-        ) from error
-    pods = api.get(pods_path(namespace), PodList, {"labelSelector": str(selector)}).items
+    pods = api.get(pods_path(namespace), PodList, {"labelSelector": selector_of(api, reference)}).items
     if not pods:
         raise GpuDebugError(f"{reference} has no pods", f"See why with: kubectl describe {reference} -n {namespace}")
     return sorted(pods, key=_preference)
+
+
+def selector_of(api: Api, workload: Reference) -> str:
+    return str(_get(api, workload, _Workload).spec.selector)
+
+
+def _get(api: Api, reference: Reference, shape: type[T]) -> T:
+    namespace, (kind, name) = api.context.namespace, reference
+    if found := get_if_there(api, kind.path(namespace, name), shape):
+        return found
+    next_step = f"Check the name, and the namespace (-n). To find it: kubectl get {kind.name}s -A"
+    if similar := similar_targets(api, kind, name):
+        next_step = f"Did you mean {' or '.join(similar)}?\n{next_step}"
+    raise GpuDebugError(f'there is no {kind.name} "{name}" in namespace "{namespace}"', next_step)
 
 
 def invalid_selector(error: ApiError) -> GpuDebugError:
