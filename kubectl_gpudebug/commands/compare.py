@@ -59,24 +59,24 @@ def compare(
     from kubectl_gpudebug.commands.files.saved_trace import saved_trace_named
     from kubectl_gpudebug.commands.parallel_traces import summarize_together
     from kubectl_gpudebug.commands.progress import say
-    from kubectl_gpudebug.commands.tracing import PodChoice, find_pod
+    from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
     from kubectl_gpudebug.errors import GpuDebugError
     from kubectl_gpudebug.views.comparison import print_comparison
     from kubectl_gpudebug.views.json import print_json
 
     cluster = access.cluster()
 
-    def resolve(argument: str) -> tuple[str, Path | PodChoice]:
+    def resolve(argument: str) -> tuple[str, Path | FoundPod]:
         if path := saved_trace_named(argument):
             return argument, path
-        pod = find_pod(PodChoice(argument, container, image, cluster, route)).pod.name
-        return pod, PodChoice(f"pod/{pod}", container, image, cluster, route)
+        found = find_pod(PodChoice(argument, container, image, cluster, route))
+        return found.pod.name, found
 
     (a, subject_a), (b, subject_b) = resolve(a), resolve(b)
     subjects = [subject_a, subject_b]
-    if subject_a == subject_b:
+    if subject_a == subject_b or (a == b and type(subject_a) is type(subject_b)):
         raise typer.BadParameter(f"BEFORE and AFTER are both {a}; name two pods or recordings")
-    if (duration_s or route.from_node) and not any(isinstance(subject, PodChoice) for subject in subjects):
+    if (duration_s or route.from_node) and not any(isinstance(subject, FoundPod) for subject in subjects):
         raise typer.BadParameter("both are recordings, so they take no --duration or --via")
     request = probes.request(duration_s or DEFAULT_DURATION_S)
     first, second = summarize_together(subjects, request)

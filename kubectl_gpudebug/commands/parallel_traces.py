@@ -19,7 +19,7 @@ from kubectl_gpudebug.commands.pod_records import PodRecords
 from kubectl_gpudebug.commands.progress import SharedProgress, StderrProgress, say_tracing
 from kubectl_gpudebug.commands.signals import stopping_on_signals
 from kubectl_gpudebug.commands.stdout import rescue_results
-from kubectl_gpudebug.commands.tracing import FoundPod, PodChoice, find_pod
+from kubectl_gpudebug.commands.tracing import FoundPod
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
@@ -42,10 +42,10 @@ class Result:
     cut_short: GpuDebugError | None = None  # why its trace ended early
 
 
-def summarize_together(subjects: Sequence[Path | PodChoice], request: TraceRequest) -> list[Result]:
-    """A result for each recording or TARGET, in order. A bad file or name raises before any pod is changed."""
+def summarize_together(subjects: Sequence[Path | FoundPod], request: TraceRequest) -> list[Result]:
+    """A result for each recording or pod, in order. A bad file or container raises before any pod is changed."""
     read = {at: Result(summarize(open_saved(each))) for at, each in enumerate(subjects) if isinstance(each, Path)}
-    pods = [find_pod(each) for each in subjects if isinstance(each, PodChoice)]
+    pods = [each for each in subjects if isinstance(each, FoundPod)]
     for found in pods:
         choose_container(found.pod, found.container)
     traced = iter(trace_together(pods, request) if pods else ())

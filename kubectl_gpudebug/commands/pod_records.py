@@ -77,7 +77,7 @@ class PodRecords:
                 counted = WithCounters(
                     session, lambda: pod_counters(found.api, found.pod.metadata.namespace, found.pod.name)
                 )
-                source = _WithHistory(counted, self._history, self._read_again)
+                source = _WithHistory(found.labelled(counted), self._history, self._read_again)
             yield source
 
     def give_up(self, refusal: GpuDebugError) -> RecordSource:
@@ -86,7 +86,7 @@ class PodRecords:
             self._trace.withdraw()
         history = [self._history] if self._history else []
         end = TraceEnd("not-traced", self.refusal.cause)
-        return _Untraced((describe_target(self.found.pod, self._container), *history, end))
+        return self.found.labelled(_Untraced((describe_target(self.found.pod, self._container), *history, end)))
 
     @property
     def subject(self) -> str:

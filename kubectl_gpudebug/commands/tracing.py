@@ -9,6 +9,7 @@ import typer
 from msgspec.structs import replace
 
 from kubectl_gpudebug.cluster.attach.image import has_image, resolve_image
+from kubectl_gpudebug.cluster.attach.job_pods import count_pods
 from kubectl_gpudebug.cluster.attach.pod_trace import PodTrace, Progress
 from kubectl_gpudebug.cluster.attach.preflight import require_running
 from kubectl_gpudebug.cluster.attach.targets import Reference, find_pods, parse_reference
@@ -25,9 +26,10 @@ from kubectl_gpudebug.commands.stdout import rescue_results
 from kubectl_gpudebug.commands.via_node_hint import with_offer
 from kubectl_gpudebug.errors import GpuDebugError
 from kubectl_gpudebug.pod_annotation import why_no_return_probes
+from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.control import TraceRequest
 from kubectl_gpudebug.records.source import RecordSource
-from kubectl_gpudebug.records.trace import Target
+from kubectl_gpudebug.records.trace import Target, Workload
 from kubectl_gpudebug.session.client import Session
 from kubectl_gpudebug.session.local import start_local_agent
 
@@ -47,12 +49,29 @@ class PodChoice:
 
 
 @dataclass(frozen=True)
+class _OfWorkload:
+    source: RecordSource
+    workload: Workload
+
+    def __iter__(self) -> Iterator[Record]:
+        return (replace(each, workload=self.workload) if isinstance(each, Target) else each for each in self.source)
+
+    def stop(self) -> None:
+        self.source.stop()
+
+
+@dataclass(frozen=True)
 class FoundPod:
     api: Api
     pod: Pod
     container: str | None
     image: str | None
     route: Route = field(default_factory=Route)
+    workload: Workload | None = None  # if it was chosen from several pods
+
+    def labelled(self, source: RecordSource) -> RecordSource:
+        """So that the verdict, and a recording, do not pass this pod off as its workload."""
+        return _OfWorkload(source, self.workload) if self.workload else source
 
     def plan(self, request: TraceRequest, progress: Progress) -> Trace:
         if (
@@ -122,14 +141,16 @@ def reference_in(target: str) -> Reference:
         raise typer.BadParameter(str(error), param_hint="TARGET") from error
 
 
-def find_pod(choice: PodChoice) -> FoundPod:
+def find_pod(choice: PodChoice, *, quietly: bool = False) -> FoundPod:
     reference = reference_in(choice.target)
     api = Api(load_context(choice.cluster))
     with StderrProgress().if_slow(LOOKING_UP):
         pods = find_pods(api, reference)
-    if reference.kind is not POD:
-        say(f'Chose pod "{pods[0].name}" of {reference}' + (f", which has {len(pods)}" if pods[1:] else ""))
-    return FoundPod(api, pods[0], choice.container, choice.image, choice.route)
+        count = 1 if reference.kind is POD else count_pods(api, reference, pods)
+    workload = Workload(str(reference), count) if count > 1 else None
+    if reference.kind is not POD and not quietly:
+        say(f'Chose pod "{pods[0].name}" of {reference}' + (f", which has {count}" if workload else ""))
+    return FoundPod(api, pods[0], choice.container, choice.image, choice.route, workload)
 
 
 def in_words(trace: Trace) -> str:
@@ -166,7 +187,9 @@ def open_trace(
             trace = found.plan(request, StderrProgress())
             with saying_what_remains(trace, found.advise):
                 session = cleanup.enter_context(trace.open(meanwhile))
-            opened = OpenTrace(session, in_words(trace), trace.remains(), found.advise, session.is_overdue)
+            opened = OpenTrace(
+                found.labelled(session), in_words(trace), trace.remains(), found.advise, session.is_overdue
+            )
         cleanup.enter_context(stopping_on_signals(session.stop))
         rescue_results(session.stop)
         yield opened

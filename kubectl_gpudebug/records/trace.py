@@ -3,7 +3,7 @@
 from typing import Literal
 
 from kubectl_gpudebug.records.apis import Api
-from kubectl_gpudebug.records.base import Fact, Record
+from kubectl_gpudebug.records.base import Fact, Part, Record
 
 AttachMethod = Literal["multi", "perf", "none", "profiler"]
 EndReason = Literal[
@@ -19,6 +19,11 @@ EndReason = Literal[
 ]
 
 
+class Workload(Part, frozen=True):
+    name: str  # as TYPE/NAME
+    pods: int  # that it has, or should have
+
+
 class Target(Fact, frozen=True):
     """The first record of every stream, written by the client. A local process has `pid` and `node` alone."""
 
@@ -32,6 +37,7 @@ class Target(Fact, frozen=True):
     pid: int | None = None
     via: Literal["pod", "node"] | None = None  # where the agent ran: in the target's pod, or in its own on that node
     profile: str | None = None  # the profiler trace, or folder of them, that was read instead
+    workload: Workload | None = None  # what the user named, if this pod is only one of its several
 
 
 class TraceStart(Record, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.model.queries import one_of_many
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
@@ -15,6 +16,7 @@ _TOP_ERRORS = 3
 def subject_lines(summary: Summary, width: int) -> Iterator[Text]:
     """What was traced, and why that ended if it ended early."""
     subject = wording.target_name(summary.target) + (f" on {summary.target.node}" if summary.target.node else "")
+    subject += f" ({which})" if (which := one_of_many(summary.target)) else ""
     end = summary.end
     if end and end.reason == "not-traced":
         yield from labelled("", f"{subject} was not traced, so this comes from its history alone", width, style="bold")

@@ -3,8 +3,12 @@
 import re
 import shlex
 
+from msgspec.structs import replace
+
 from kubectl_gpudebug.analysis.catalog.cuda_errors import ErrorCause, classify_text
 from kubectl_gpudebug.analysis.catalog.xids import explain_xid
+from kubectl_gpudebug.analysis.model.queries import one_of_many
+from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.records.pod import LogError, PodHistory, PythonException
 from kubectl_gpudebug.records.stacks import Frame
 from kubectl_gpudebug.records.trace import Target
@@ -101,6 +105,15 @@ def ending(history: PodHistory) -> str:
 def kubectl(verb: str, target: Target, *flags: str) -> str:
     where = ("-n", target.namespace) if target.namespace else ()
     return f"kubectl {verb} {shlex.join((target.pod or 'POD', *where, *flags))}"
+
+
+def noting_other_pods(summary: Summary) -> Summary:
+    """Whatever the verdict on one pod of a workload, the next step is to see them all."""
+    target = summary.target
+    if target.workload is None:
+        return summary
+    command = kubectl("gpu-debug explain", replace(target, pod=target.workload.name), "--all-pods")
+    return replace(summary, next_step=f"This saw only {one_of_many(target)}. For all: {command}")
 
 
 def logs_command(target: Target, *, previous: bool) -> str:

@@ -19,6 +19,7 @@ from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work, si
 from kubectl_gpudebug.analysis.comparison.step_size import step_sizes
 from kubectl_gpudebug.analysis.diagnosis import shortfall
 from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE
+from kubectl_gpudebug.analysis.model.queries import one_of_many
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
 
@@ -49,6 +50,7 @@ def compare_summaries(name_a: str, summary_a: Summary, name_b: str, summary_b: S
     comparison = _compare(a, b)
     warmed = (side for side in (a, b) if side.summary.warm_up and side.summary.warm_up.time_after)
     notes = sorted(f"The warm-up of {side.name} is left out" for side in warmed)
+    notes += sorted(f"{side.name} is {which}" for side in (a, b) if (which := one_of_many(side.summary.target)))
     if a.summary.time.measured != b.summary.time.measured:
         notes.append("Only one is a profile, and the profiler slows the host, so that may be the gap")
     why_unclear = comparison.headline if comparison.outcome == "inconclusive" else None

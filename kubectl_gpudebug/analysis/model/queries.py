@@ -8,6 +8,7 @@ from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_PROFI
 from kubectl_gpudebug.analysis.model.summary import CallSummary, GpuSummary, ProcessSummary, Summary
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.host import Origin
+from kubectl_gpudebug.records.trace import Target
 
 
 def is_long_enough(summary: Summary) -> bool:
@@ -15,6 +16,10 @@ def is_long_enough(summary: Summary) -> bool:
     if summary.time.measured:
         return sum(kernel.count for kernel in summary.kernels or ()) >= LEAST_PROFILED_KERNELS
     return summary.duration_s >= LEAST_DURATION_S
+
+
+def one_of_many(target: Target) -> str | None:
+    return f"1 of the {target.workload.pods:,} pods of {target.workload.name}" if target.workload else None
 
 
 def process_label(process: ProcessSummary) -> str:

@@ -40,6 +40,18 @@ def find_job(api: Api, choice: Reference | str) -> tuple[Roster, list[Pod]]:
     """`choice` is a workload or a label selector. The pods are the roster's members."""
     pods = find_pods(api, choice) if isinstance(choice, Reference) else _select(api, choice)
     owner = choice if isinstance(choice, Reference) else _sole_owner(api, pods)
+    return _job_of(api, choice, owner, pods)
+
+
+def count_pods(api: Api, workload: Reference, pods: Sequence[Pod]) -> int:
+    """Those that make up the job now, or as many as should."""
+    roster, _ = _job_of(api, workload, workload, pods)
+    return max(len(roster.members), roster.wanted or 0)
+
+
+def _job_of(
+    api: Api, choice: Reference | str, owner: Reference | None, pods: Sequence[Pod]
+) -> tuple[Roster, list[Pod]]:
     wanted, indexes = _wants(api, owner) if owner else (None, ())
     by_name = {pod.name: pod for pod in pods}
     members = sorted(map(member_of, [pod for pod in pods if gpu_containers(pod)] or pods), key=_natural)

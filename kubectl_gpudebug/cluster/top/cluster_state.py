@@ -148,7 +148,7 @@ class ClusterState:
         named = [self._named] if self._named else []
         scrapes = named + [all_scrapes[each] for each in exporters if each in all_scrapes]
         allocated = inventory(self._scope, self.pods.all(), self._nodes, self._claims, self._offers, datetime.now(UTC))
-        fleet = merge(allocated, scrapes, time.monotonic(), keep_all=bool(self._scope.pod))
+        fleet = merge(allocated, scrapes, time.monotonic(), keep_all=self._scope.named)
 
         outcomes = [(each.source, each in all_scrapes and each not in failures) for each in exporters]
         outcomes += [(scrape.source, "dcgm" not in self._troubles) for scrape in named]

@@ -39,11 +39,11 @@ def inventory(
                 units += allocation.count or 0
                 if allocation.count is None or node_name not in offers or (node and capacity(node)):
                     uncounted.add(node_name)  # a claim's devices are not among the device plugin's
-        if node_name and (allocations or scope.pod):
+        if node_name and (allocations or scope.named):
             allocated[node_name] += units
         if status := _status(pod):
             running.append(GpuPod(*pod.key, node_name, pod.metadata.uid, status, model(node), tuple(allocations)))
-        elif allocations or scope.pod:
+        elif allocations or scope.named:
             pending.append(_pending(pod, tuple(allocations), now))
 
     offering = [name for name, node in nodes.items() if name in offers or capacity(node) or model(node)]

@@ -37,7 +37,7 @@ class PodList:
     def __init__(self, reader: Reader, scope: Scope) -> None:
         self._reader, self._scope = reader, scope
         self._path = pods_path(scope.namespace) if scope.namespace else "/api/v1/pods"
-        fields = f"metadata.name={scope.pod}" if scope.pod else UNFINISHED
+        fields = f"metadata.name={scope.pod}" if scope.pod else "" if scope.workload else UNFINISHED
         self._query = {"fieldSelector": fields, "labelSelector": scope.selector}
         self._entries: dict[tuple[str, str], _Entry] = {}
         self._version = ""
@@ -87,7 +87,7 @@ class PodList:
             pod, exporter = decode_pod(raw)
         except msgspec.DecodeError as error:
             raise GpuDebugError(f"the API server sent a malformed pod: {error}", "Check the context.") from error
-        return _Entry(pod, exporter, bool(self._scope.pod) or may_use_gpus(pod))
+        return _Entry(pod, exporter, self._scope.named or may_use_gpus(pod))
 
     def _explained(self, error: ApiError) -> GpuDebugError:
         if error.status == 403 and not self._scope.namespace:

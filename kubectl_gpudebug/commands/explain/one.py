@@ -61,7 +61,7 @@ def explain_live(subject: PodChoice | int, request: TraceRequest, delivery: Deli
         report_refusal(refusal, trace.remains, answered=summary.verdict == "problem")
     else:
         delivery.security.save(summary)
-        if summary.target.pod and is_lone_rank(summary):
+        if summary.target.pod and not summary.target.workload and is_lone_rank(summary):
             say(_WHOLE_JOB)
         report_end(summary.end, trace.remains, from_node=summary.target.via == "node", advise=trace.advise)
     return summary

@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.fleet.snapshot import Fleet, Note
+from kubectl_gpudebug.cluster.attach.targets import selector_of
 from kubectl_gpudebug.cluster.client.api import Api
 from kubectl_gpudebug.cluster.client.kubeconfig import ClusterFlags, Context, load_context
 from kubectl_gpudebug.cluster.client.objects import POD
@@ -41,7 +42,7 @@ class FleetSource:
     scope: Scope
     cleanup: contextlib.ExitStack
     context: Context | None = None  # None for a scrape alone
-    found: FoundPod | None = None  # the TARGET's pod
+    found: FoundPod | None = None  # the TARGET's pod, or the best of them to inject into
 
 
 @contextlib.contextmanager
@@ -70,10 +71,15 @@ def _rereadable(dcgm: str, cleanup: contextlib.ExitStack) -> str:
 
 
 def _from_cluster(question: Question, live: bool, cleanup: contextlib.ExitStack) -> FleetSource:
-    found = None if question.target is None else find_pod(PodChoice(question.target, None, None, question.cluster))
+    choice = None if question.target is None else PodChoice(question.target, None, None, question.cluster)
+    found = find_pod(choice, quietly=True) if choice else None
     api = found.api if found else Api(load_context(question.cluster))
     namespace = None if question.all_namespaces else api.context.namespace
-    scope = Scope(namespace, question.selector, found.pod.name if found else "")
+    if found and found.workload:
+        name = found.workload.name
+        scope = Scope(namespace, selector_of(api, reference_in(name)), workload=name)
+    else:
+        scope = Scope(namespace, question.selector, found.pod.name if found else "")
     survey = functools.cache(lambda: snapshot(api, scope, question.dcgm))
     if live:
         feed = cleanup.enter_context(Feed(api, scope, question.dcgm))

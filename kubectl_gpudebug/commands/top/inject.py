@@ -42,12 +42,17 @@ def cover(source: FleetSource, injection: Injection, *, wanted: bool, may_ask: b
         if wanted:
             raise GpuDebugError("--inject needs a cluster, and none answers", "Run it without --inject to see why.")
         return
-    pod, fleet = source.found.pod, source.survey()
-    if wanted and any(each.gpus and each.processes for each in fleet.pods):
+    pod, workload = source.found.pod, source.found.workload
+    if workload and not wanted:
+        return
+    shown = [each for each in source.survey().pods if each.name == pod.name]
+    if workload:
+        say(f'--inject reads only pod "{pod.name}", of the {workload.pods} of {workload.name}. Name a pod for another.')
+    if wanted and any(each.gpus and each.processes for each in shown):
         say("The monitor already has this pod's GPUs and processes, so nothing is injected.")
         return
     if not wanted:
-        if any(each.gpus for each in fleet.pods) or pod.status.phase != "Running":
+        if any(each.gpus for each in shown) or pod.status.phase != "Running":
             return
         offer = _FROM_THE_NODE if injection.route.from_node else _IN_THE_POD
         say(f'No source has figures for pod "{pod.name}". {offer}')

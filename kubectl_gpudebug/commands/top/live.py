@@ -29,7 +29,8 @@ def show_live(
         return [*_attach_arguments(pod, source, cluster, container, image), *route.as_flags(), *verbose]
 
     scope = source.scope
-    where = [source.context.name if source.context else "scrape", scope.namespace or "all namespaces", scope.selector]
+    where = [source.context.name if source.context else "scrape", scope.namespace or "all namespaces"]
+    where.append(scope.workload or scope.selector)
     state = State(source.read(), look, " · ".join(filter(None, where)), time.monotonic, one_pod=bool(scope.pod))
     while True:
         app = TopApp(

@@ -67,8 +67,8 @@ def top(
 ) -> None:
     """Show the GPU pods and what their GPUs are doing.
 
-    Reads the monitor and dcgm-exporter where they run, and changes nothing unless you say so. With a TARGET, shows
-    that pod's GPUs and processes.
+    Reads the monitor and dcgm-exporter where they run, and changes nothing unless you say so. With a pod, shows
+    its GPUs and processes; with TYPE/NAME, all its pods.
 
     \b
     Examples:
@@ -85,7 +85,7 @@ def top(
     from kubectl_gpudebug.views.top.plain import Look
 
     if target is not None and (all_namespaces or selector or by_node):
-        raise typer.BadParameter("a TARGET is one pod, so it takes no -A, -l or --by-node")
+        raise typer.BadParameter("a TARGET names its own pods, so it takes no -A, -l or --by-node")
     if target is None and (inject or container or force or trust_nvml):
         raise typer.BadParameter("--inject, -c, --force and --trust-nvml need a TARGET")
     keys = [field.key for field in (NODES if by_node else PODS).fields]
