@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis import rules
 from kubectl_gpudebug.analysis.causes.dcgm_counters import counter_evidence
+from kubectl_gpudebug.analysis.causes.pod_history import noting_other_pods
 from kubectl_gpudebug.analysis.causes.serving import decodes, is_known_server
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
@@ -36,7 +37,7 @@ def all_rules() -> dict[str, Rule]:
 
 
 def diagnose(evidence: Evidence) -> Summary:
-    return conclude(evidence.summary, check(evidence))
+    return noting_other_pods(conclude(evidence.summary, check(evidence)))
 
 
 def check(evidence: Evidence, wanted: Callable[[Rule], bool] = lambda _: True) -> list[Finding]:

@@ -16,7 +16,9 @@ def test_two_pods_are_traced_at_once_and_the_one_that_waits_is_named(namespace):
         pod.wait_for_log("ready")
 
     same = namespace.plugin("compare", "quick", "pod/quick", check=False)
-    result = namespace.plugin("compare", "quick", "waiting", "--duration", "4s", "-o", "json")
+    result = namespace.plugin(
+        "compare", "quick", "waiting", "--duration", "4s", "-o", "json", "--fail-on", "regression"
+    )
 
     assert (same.returncode, "both quick" in same.stderr) == (2, True)
     comparison = json.loads(result.stdout)
@@ -25,6 +27,7 @@ def test_two_pods_are_traced_at_once_and_the_one_that_waits_is_named(namespace):
         "explained",
         "b",
     )
+    assert (result.returncode, comparison["change"]["result"]) == (3, "slower")
     assert comparison["differences"][0]["id"] in ("input-starved", "host-stalls")
     assert comparison["differences"][0]["share_pct"] > 40
     a, b = (comparison[side]["summary"] for side in "ab")

@@ -53,6 +53,9 @@ def test_a_rank_stuck_in_its_loader_is_named_with_its_node_after_one_confirmatio
     assert code == 1
     assert all(pod.name in shown for pod in pods)
     assert "passed for 3 of 3 pods" in namespace.plugin("explain", "-l", "app=llama", "--dry-run").stderr
+    shown = json.loads(namespace.plugin("top", "job/llama", "-o", "json", check=True).stdout)
+    assert [each["name"] for each in shown["pods"]] == [pod.name for pod in pods]
+    assert "Did you mean job/llama?" in namespace.plugin("explain", "llama").stderr
     assert not any(map(debug_containers, pods))
 
     flags = ("--yes", "--duration", "3s", "-o", "json", "--record", tmp_path / "job", "--fail-on", "warning")
@@ -72,6 +75,10 @@ def test_a_rank_stuck_in_its_loader_is_named_with_its_node_after_one_confirmatio
 
     again = namespace.cluster.plugin("explain", tmp_path / "job", "-o", "json")
     assert json.loads(again.stdout)["findings"] == job["findings"]
+
+    one = json.loads(namespace.plugin("explain", "job/llama", "--duration", "1s", "-o", "json", check=True).stdout)
+    assert one["target"]["workload"] == {"name": "job/llama", "pods": 3}
+    assert one["next_step"].endswith(f"kubectl gpu-debug explain job/llama -n {namespace.name} --all-pods")
 
 
 def test_pods_that_crashed_wait_or_refuse_cost_only_themselves_and_still_get_an_answer(namespace, tmp_path):
