@@ -6,15 +6,20 @@ import random
 from kubectl_gpudebug.records.events import EVENT, Event, EventBatch
 
 _SAMPLES_PER_BATCH = 128
+_ENOUGH_SAMPLES = 4096  # for a few percent; after them, a long or busy trace should cost little
+_LATER_SAMPLES_PER_BATCH = 16
 
 
 class LaunchSize:
     def __init__(self) -> None:
         self._random = random.Random(0)  # a fixed stride could keep time with the job's steps
         self._log_sum = self._weight = 0.0
+        self._sampled = 0
 
     def add(self, batch: EventBatch) -> None:
-        chosen = self._random.sample(range(len(batch)), min(len(batch), _SAMPLES_PER_BATCH))
+        most = _SAMPLES_PER_BATCH if self._sampled < _ENOUGH_SAMPLES else _LATER_SAMPLES_PER_BATCH
+        chosen = range(len(batch)) if len(batch) <= most else self._random.choices(range(len(batch)), k=most)
+        self._sampled += len(chosen)
         weight = len(batch) / max(1, len(chosen))
         for index in chosen:
             event = Event._make(EVENT.unpack_from(batch.packed, index * EVENT.size))
