@@ -78,6 +78,7 @@ CHANGES = {
         running(job(BUSY, 20, upload=2 * KIB), "vllm serve m"),
         "slower launches 0.5",
     ),
+    "a server with fewer requests": (job(BUSY, 40), job((20, 76, 4), 10, "under-loaded"), "unclear"),
     "noise": (job(BUSY, 40), job((78, 5, 17), 37), "same launches 0.9"),
     "another program": (job(BUSY, 40), running(job(STARVED, 9, kernel="fft"), "python3 -u render.py"), "unclear"),
     "too short a trace": (job(BUSY, 40), job(STARVED, 10, seconds=1), "unclear"),

@@ -17,6 +17,7 @@ from kubectl_gpudebug.analysis.comparison.gap import (
 from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work, run_the_same_program
 from kubectl_gpudebug.analysis.comparison.step_size import CLEARLY_MORE, is_alike, ratio, step_sizes, upload_ratio
 from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.rules.risks import under_loaded
 from kubectl_gpudebug.text import units
 
 Result = Literal["faster", "slower", "same", "unclear"]
@@ -95,6 +96,8 @@ def _agree(one: Measure, other: Measure, before: Side, after: Side) -> bool:
 
 def _doubt(before: Side, after: Side, gap: Gap | None, measure: Measure) -> str | None:
     """Why a gap, or the lack of one, does not make the second faster or slower."""
+    if gap and gap.slower.has(under_loaded.RULE.id):
+        return f"{gap.slower.name} has too few requests to show how fast it can be"
     first, second = (units.count(side.load.working_processes) for side in (before, after))
     if first != second:
         return f"Their rates do not compare: the processes at work are {first} in one and {second} in the other"
