@@ -11,6 +11,7 @@ from kubectl_gpudebug.agent.survey.surveyor import Survey
 from kubectl_gpudebug.agent.traced_process import TracedProcess
 from kubectl_gpudebug.analysis.catalog.cuda_functions import PER_THREAD_SUFFIXES
 from kubectl_gpudebug.records.events import EventFlag
+from kubectl_gpudebug.records.trace import CALLS_IN_FLIGHT
 from kubectl_gpudebug.text.units import listed
 
 _MOST_LISTED = 8
@@ -57,7 +58,7 @@ def blind_spots(
     """`return_probes`: the user allows them. `crowded`: a CUDA process has had to go without probes."""
     spots, stripped = {}, survey.stripped
     if any_traced:
-        spots["in-flight"] = "A call that began before the probes were attached is not counted."
+        spots["in-flight"] = CALLS_IN_FLIGHT
     elif not stripped:
         spots["no-cuda"] = "No process has loaded CUDA yet. One that does is traced within a second."
     if stripped:

@@ -12,6 +12,7 @@ from kubectl_gpudebug.analysis.aggregate.host import ContainerLoad
 from kubectl_gpudebug.analysis.aggregate.processes import Processes, Readings, TracedProcess, combine
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call, Calls
 from kubectl_gpudebug.analysis.aggregate.stacks.matcher import StackMatcher
+from kubectl_gpudebug.analysis.aggregate.stacks.places import Sources
 from kubectl_gpudebug.analysis.aggregate.tables import tabulate
 from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
 from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
@@ -149,6 +150,10 @@ class Fold:
                 self.end = record
             case Fact():
                 self._facts[type(record)] = record
+
+    @property
+    def sources(self) -> Sources:
+        return self._stacks.sources
 
     def summary(self) -> Summary:
         return diagnose(self.evidence())

@@ -42,7 +42,8 @@ class WorkerStacks(Record, frozen=True):
 
     pid: int  # as the target's container sees it
     sample: StackSamples
-    workers: int = 1  # how many the process has
+    descendants: int = 1  # how many the process has
+    alike: int = 1  # and how many of them seem to be of the same pool
 
 
 class SourceLine(Fact, frozen=True):

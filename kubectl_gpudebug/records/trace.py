@@ -24,6 +24,9 @@ class Workload(Part, frozen=True):
     pods: int  # that it has, or should have
 
 
+CALLS_IN_FLIGHT = "A call that began before the probes were attached is not counted."
+
+
 class Target(Fact, frozen=True):
     """The first record of every stream, written by the client. A local process has `pid` and `node` alone."""
 

@@ -14,6 +14,7 @@ from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.findings import fix_lines, why_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
+from kubectl_gpudebug.views.noise import notable_blind_spots
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled
 
 _RESULTS: dict[Result, tuple[str, str]] = {
@@ -65,7 +66,7 @@ def print_comparison(comparison: Comparison, out: TextIO | None = None) -> None:
         setup = (f"{each.what}: {each.a} in {a}, {each.b} in {b}" for each in comparison.setup)
         yield titled("SET-UP", bullets(setup, width), "differs, but is not proven to matter")
         yield _side_by_side(comparison.a, comparison.b, width)
-        yield titled("BLIND SPOTS", bullets(_blind_spots(comparison.a, comparison.b), width))
+        yield titled("BLIND SPOTS", bullets(notable_blind_spots(_blind_spots(comparison.a, comparison.b)), width))
 
     print_page(sections, out or sys.stdout)
 

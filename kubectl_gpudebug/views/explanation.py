@@ -7,6 +7,7 @@ from typing import TextIO
 
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.model.queries import leading_pace
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.text import units
@@ -14,14 +15,12 @@ from kubectl_gpudebug.views import gpu_time, overview, wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, lay_out
 from kubectl_gpudebug.views.page import Section, entry, print_page, titled
+from kubectl_gpudebug.views.stacks import python_section
 from kubectl_gpudebug.views.surroundings import counter_lines, history_lines, host_lines
 
 _TOP_THREADS = 4
-_TOP_SITES = 3
 _TOP_KERNELS = 8
 _TOP_RANKS = 16
-_LEAST_SITE_PCT = 10
-_LEAST_PROFILED_SAMPLES = 30
 
 
 def print_explanation(summary: Summary, out: TextIO | None = None) -> None:
@@ -35,7 +34,7 @@ def _sections(summary: Summary, width: int) -> Iterator[Section]:
         yield titled("TIME", _time(summary, width), wording.time_basis(summary.time))
         yield from _gpu_time(summary, width) if summary.time.measured else ()
         yield _threads(summary, width)
-        yield titled("PYTHON", _python(summary, width))
+        yield python_section(summary, width)
         yield titled("HOST", host_lines(summary.host, width))
         yield titled("GPU", _gpu(summary, width))
     yield titled("DCGM", counter_lines(summary.dcgm, width), "the exporter's last sample; GPUs by the node's numbers")
@@ -63,8 +62,7 @@ def _time(summary: Summary, width: int) -> Iterator[Text]:
     yield from entry("Split", split + least_busy if split else "n/a: it needs traced calls and utilisation", width)
     if summary.warm_up and summary.warm_up.time_after:
         yield from entry("Warm", wording.time_split(summary.warm_up.time_after) + ", after warm-up", width)
-    paces = [process.pace for process in summary.steady.processes if process.pace]
-    pace = min(paces, key=lambda pace: (not pace.main_feeder, pace.time.gpu_busy_pct or 0), default=None)
+    pace = leading_pace(summary)
     if pace and (rhythm := ", ".join(_rhythm(pace))):
         yield from entry("Pace", rhythm, width)
 
@@ -87,7 +85,7 @@ def _threads(summary: Summary, width: int) -> list[Text]:
     )
     rows = [
         (
-            Cell(f"  {thread.tid}"),
+            Cell(f"  {wording.thread_name(thread.tid, thread.name)}"),
             Cell(wording.process_name(process)),
             Cell(units.rate(thread.calls_per_s)),
             *(Cell(units.percent(share)) for share in (thread.launch_pct, thread.copy_pct, thread.sync_pct)),
@@ -96,27 +94,6 @@ def _threads(summary: Summary, width: int) -> list[Text]:
         for process, thread in threads
     ]
     return _table(Grid(columns, rows), _TOP_THREADS, width)
-
-
-def _python(summary: Summary, width: int) -> Iterator[Text]:
-    sampled = [process.python for process in summary.steady.processes if process.python]
-    kinds = {"Stalls": [each.stalls for each in sampled], "Syncs": [each.syncs for each in sampled]}
-    if summary.time.measured:  # of hundreds of samples, a few always fall into a stall
-        kinds = {
-            label: [sites for sites in each if sum(site.samples for site in sites) >= _LEAST_PROFILED_SAMPLES]
-            for label, each in kinds.items()
-        }
-    elif not any(map(any, kinds.values())):
-        kinds = {"Lately": [each.lately for each in sampled]}
-    for label, by_process in kinds.items():
-        # Ranks run the same code, so a line is told once, with its mean share.
-        with_sites = [sites for sites in by_process if sites]
-        shares: dict[str, float] = {}
-        for site in (site for sites in with_sites for site in sites):
-            shares[site.place] = shares.get(site.place, 0) + site.share_pct / len(with_sites)
-        for at, place in enumerate(sorted(shares, key=lambda place: -shares[place])[:_TOP_SITES]):
-            if not at or shares[place] >= _LEAST_SITE_PCT:
-                yield from entry("" if at else label, f"{place}, {units.percent(shares[place])} of samples", width)
 
 
 def _gpu(summary: Summary, width: int) -> Iterator[Text]:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
+from kubectl_gpudebug.views.noise import notable_blind_spots
 from kubectl_gpudebug.views.page import labelled
 
 _STYLES: dict[Severity, str] = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
@@ -13,7 +14,9 @@ _STYLES: dict[Severity, str] = {"critical": "bold red", "warning": "bold yellow"
 
 def verdict_lines(summary: Summary, width: int) -> list[Text]:
     findings = [line for finding in summary.findings for line in finding_lines(finding, width)]
-    status = status_lines(summary.verdict, summary.inconclusive_reason, bool(summary.blind_spots), width)
+    status = status_lines(
+        summary.verdict, summary.inconclusive_reason, bool(notable_blind_spots(summary.blind_spots)), width
+    )
     return [*status, *(labelled("  Next   ", summary.next_step, width) if summary.next_step else ()), *findings]
 
 

@@ -14,7 +14,9 @@ from kubectl_gpudebug.text.units import listed
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.findings import verdict_lines
 from kubectl_gpudebug.views.grid import Cell, Column, Grid, elide, lay_out
+from kubectl_gpudebug.views.noise import notable_blind_spots
 from kubectl_gpudebug.views.page import Section, bullets, labelled, print_page, titled
+from kubectl_gpudebug.views.stacks import stacks_section
 
 _TOP_GROUPS = 12
 _TOP_BLIND_SPOTS = 6
@@ -66,7 +68,8 @@ def _sections(job: Job, width: int) -> Iterator[Section]:
     yield labelled("", heading, width, style="bold")
     yield verdict_lines(summary, width)
     yield [*_table(job.groups[:_TOP_GROUPS], width), *_more(len(job.groups) - _TOP_GROUPS)]
-    spots = summary.blind_spots
+    yield stacks_section(summary, width)
+    spots = notable_blind_spots(summary.blind_spots)
     yield titled("BLIND SPOTS", [*bullets(spots[:_TOP_BLIND_SPOTS], width), *_more(len(spots) - _TOP_BLIND_SPOTS)])
 
 

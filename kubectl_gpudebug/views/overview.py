@@ -8,6 +8,7 @@ from kubectl_gpudebug.analysis.model.queries import one_of_many
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
+from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors
 from kubectl_gpudebug.views.page import bullets, entry, labelled, titled
 
 _TOP_ERRORS = 3
@@ -55,9 +56,9 @@ def call_lines(summary: Summary, width: int) -> list[Text]:
 
 def error_lines(summary: Summary, width: int) -> list[Text]:
     checked = wording.checked_share(summary)
-    if summary.errors:
-        errors = [f"{error.count:,} {error.name} from {error.api}" for error in summary.errors[:_TOP_ERRORS]]
-        if rest := sum(error.count for error in summary.errors[_TOP_ERRORS:]):
+    if failed := real_errors(summary.errors):
+        errors = [f"{error.count:,} {error.name} from {error.api}" for error in failed[:_TOP_ERRORS]]
+        if rest := sum(error.count for error in failed[_TOP_ERRORS:]):
             errors.append(f"{rest:,} more")
         return entry("Errors", ", ".join(filter(None, (*errors, checked))), width)
     if summary.calls is None:
@@ -74,4 +75,4 @@ def tracer_lines(summary: Summary, width: int) -> Iterator[Text]:
 
 
 def blind_spot_lines(summary: Summary, width: int) -> list[Text]:
-    return titled("BLIND SPOTS", bullets(summary.blind_spots, width))
+    return titled("BLIND SPOTS", bullets(notable_blind_spots(summary.blind_spots), width))

@@ -14,6 +14,7 @@ from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import overview, tables, wording
 from kubectl_gpudebug.views.findings import finding_lines, verdict_lines
 from kubectl_gpudebug.views.grid import Grid, lay_out
+from kubectl_gpudebug.views.noise import real_errors
 from kubectl_gpudebug.views.page import Section, entry, print_page, titled
 
 _TOP_KERNELS = 15
@@ -64,7 +65,7 @@ def _tables(summary: Summary, width: int) -> Iterator[list[Text]]:
     yield table(tables.calls_grid(tables.together(summary.calls)))
     yield table(tables.kernels_grid(tables.together(kernels[:_TOP_KERNELS]), launches), len(kernels) - _TOP_KERNELS)
     yield table(tables.copies_grid(tables.together(summary.copies)))
-    yield table(tables.errors_grid(tables.together(summary.errors)))
+    yield table(tables.errors_grid(tables.together(real_errors(summary.errors))))
     yield table(tables.gpus_grid(summary.gpus))
     processes = sorted(summary.processes, key=lambda process: not uses_gpu(process))
     yield table(tables.processes_grid(processes[:_TOP_PROCESSES], summary.gpus), len(processes) - _TOP_PROCESSES)

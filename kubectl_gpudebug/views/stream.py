@@ -15,6 +15,7 @@ from kubectl_gpudebug.records.trace import BlindSpot, Process, ProcessExit
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import wording
+from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors
 
 _LINE_EVERY_NS = 900_000_000  # two intervals of about half a second
 _MAX_INTERVALS = 100
@@ -72,7 +73,7 @@ class _Narrator:
                 return f"GPU: {record.name or units.NA}, {units.size(record.memory_total_bytes)}, {record.uuid}"
             case Xid():
                 return f"Xid {record.code} on {record.uuid}"
-            case BlindSpot() if record.text and record.key not in self.fold.blind_spots:
+            case BlindSpot() if record.key not in self.fold.blind_spots and any(notable_blind_spots([record.text])):
                 return f"blind spot: {record.text}"
         return None
 
@@ -81,7 +82,7 @@ class _Narrator:
             yield f"and {self._notices - _NOTICES_SHOWN:,} more notices"
         window = self.fold.window(self._intervals)
         parts = wording.activity(window.tables)
-        parts += [f"{error.count:,} {error.name}" for error in (window.tables.errors or ())[:2]]
+        parts += [f"{error.count:,} {error.name}" for error in real_errors(window.tables.errors)[:2]]
         if window.coverage_pct and window.coverage_pct < 100:
             parts.append(f"coverage {units.percent(window.coverage_pct)}")
         yield f"{', '.join(parts)} | {self._gpus()}"

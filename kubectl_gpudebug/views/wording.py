@@ -40,6 +40,10 @@ def target_name(target: Target) -> str:
     return f"process {target.pid}" if target.pid else "the target"
 
 
+def thread_name(tid: int, name: str | None) -> str:
+    return f"{tid} {units.clipped(name, 24)}" if name else str(tid)
+
+
 def process_name(process: ProcessSummary) -> str:
     pid = units.NA if process.pid is None else str(process.pid)
     return pid if process.rank is None else f"{pid} r{process.rank}"

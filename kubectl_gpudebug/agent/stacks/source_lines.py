@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from kubectl_gpudebug.agent.discovery import ProcessStatus
 from kubectl_gpudebug.agent.nvml.target_root import pin
 from kubectl_gpudebug.agent.probes.workers import Workers
 from kubectl_gpudebug.agent.proc import TICK_NS
-from kubectl_gpudebug.analysis.catalog.user_code import is_users
+from kubectl_gpudebug.analysis.catalog.user_code import users_frames
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.redaction import hide_secrets_in_code
 from kubectl_gpudebug.records.stacks import MAX_TEXT, Frame, SourceLine
@@ -34,9 +34,9 @@ class SourceLines:
         self._asked: set[tuple[str, int]] = set()
         self._thread = Workers("source", lambda: 1)
 
-    def look_up(self, process: ProcessStatus, frames: Iterable[Frame]) -> None:
+    def look_up(self, process: ProcessStatus, stack: tuple[Frame, ...]) -> None:
         """Never blocks."""
-        for frame in filter(is_users, frames):
+        for frame in users_frames(stack):
             if (frame.file, frame.line) not in self._asked and len(self._asked) < MAX_LINES:
                 self._asked.add((frame.file, frame.line))
                 self._thread.submit(partial(self._send, process, frame))

@@ -71,6 +71,12 @@ class Subject:
         return worker
 
 
+def is_like(worker: ProcessStatus, other: ProcessStatus) -> bool:
+    """Workers of one pool were started in the same way, and have loaded about the same code."""
+    same_start = (worker.parent_pid, worker.forked) == (other.parent_pid, other.forked)
+    return same_start and worker.code_kb / 2 <= other.code_kb <= worker.code_kb * 2
+
+
 def workers_of(pids: Collection[int], everyone: Iterable[ProcessStatus]) -> Mapping[int, list[ProcessStatus]]:
     """Each of the other processes, under its nearest ancestor among `pids`."""
     by_pid = {process.pid: process for process in everyone}

@@ -17,7 +17,7 @@ from kubectl_gpudebug.agent.proc import read_proc
 from kubectl_gpudebug.agent.stacks.reader import Reader
 from kubectl_gpudebug.agent.stacks.source_lines import SourceLines
 from kubectl_gpudebug.agent.stacks.spy import Spy, SpyError, find_py_spy
-from kubectl_gpudebug.agent.stacks.turns import STALLING_SHARE, Subject, workers_of
+from kubectl_gpudebug.agent.stacks.turns import STALLING_SHARE, Subject, is_like, workers_of
 from kubectl_gpudebug.records.base import Record
 from kubectl_gpudebug.records.stacks import StackSamples, WorkerStacks
 from kubectl_gpudebug.records.totals import Interval
@@ -159,11 +159,13 @@ class StackWatcher:
             return
         if not worker.forked and not any(each.function.endswith("_bootstrap") for each in sample.threads[0].frames):
             self._helpers.add(worker.incarnation)
-        self._emit(WorkerStacks(worker.own_pid, sample, len(parent.workers)))
+        alike = sum(is_like(worker, each) for each in parent.workers)
+        self._emit(WorkerStacks(worker.own_pid, sample, len(parent.workers), alike))
         self._look_up_source(parent.status, sample)
 
     def _look_up_source(self, status: ProcessStatus, sample: StackSamples) -> None:
-        self._source.look_up(status, (frame for thread in sample.threads for frame in thread.frames))
+        for thread in sample.threads:
+            self._source.look_up(status, thread.frames)
 
 
 def _runs_python(status: ProcessStatus) -> bool:

@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.catalog.link_speeds import slowest_copy_ns, usual
 from kubectl_gpudebug.analysis.model.host import Activity
 from kubectl_gpudebug.analysis.model.time_split import ThreadTime
 from kubectl_gpudebug.records.apis import Api, api_at
-from kubectl_gpudebug.records.totals import ProcessTotals
+from kubectl_gpudebug.records.totals import Direction, ProcessTotals
 
 MAX_THREADS = 256
 LISTED_THREADS = 16
@@ -40,7 +40,8 @@ class CallTime:
         self.timed = False
         self.rate_factor = 1.0  # corrects a rate of calls for traced time being no fair sample
         self._gap_ns = self._silent_ns = self._open_silence_ns = 0
-        self._longest_silence_ns = self.downloaded_bytes = 0
+        self._longest_silence_ns = 0
+        self.copied_bytes: Counter[Direction] = Counter()
         self._copy_ns = self._slowest_copy_ns = 0.0
         self._threads: dict[int, Counter[str]] = {}
         self._in_flight: dict[int, Counter[str]] = {}
@@ -51,7 +52,8 @@ class CallTime:
         self.present_ns += max(traced_ns, totals.present_ns)
         self.calls += sum(max(0, call.count) for call in totals.calls)
         self.timed |= any(call.histogram for call in totals.calls)
-        self.downloaded_bytes += sum(max(0, copy.size_bytes) for copy in totals.copies if copy.direction == "DtoH")
+        for copy in totals.copies:
+            self.copied_bytes[copy.direction] += max(0, copy.size_bytes)
         self.gap_count += max(0, totals.gap_count)
         self._copy_ns += sum(map(usual_copy_ns, totals.copies))
         self._slowest_copy_ns += sum(map(slowest_copy_ns, totals.copies))

@@ -20,6 +20,7 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
         r"/torch/_inductor/(?:compile_fx|async_compile|scheduler|graph|lowering)\.py:| \(dynamo_timed\)$"
         r"|/torch/_dynamo/(?:convert_frame|symbolic_convert|output_graph|guards)\.py:|/torch/_dynamo/variables/"
         r"|/torch/fx/experimental/(?:proxy_tensor|symbolic_shapes)\.py:|/triton/compiler/|/flashinfer/jit/"
+        r"|/torch/_subclasses/fake_tensor\.py:|/torch/fx/graph_module\.py:.*recompile$|/_aot_autograd/graph_compile\.py:"
         r"|/torch/utils/cpp_extension\.py:|/jax/_src/compiler\.py:|/jax/_src/.*:(?:trace_to_jaxpr\w*|lower_jaxpr\w*)$",
     ),
     (

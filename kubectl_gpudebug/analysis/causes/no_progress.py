@@ -72,8 +72,8 @@ def whereabouts(process: ProcessSummary) -> str:
         site, unchanged_s = process.python.lately[0], process.python.unchanged_s
         still = unchanged_s >= 1
         own = (each.state for each in process.python.threads if each.site.stack == site.stack)
-        state = f", {words}," if (words := STATES.get(next(own, None))) else ""
-        stayed = f"has stayed for {unchanged_s:.0f} s{state} at {site.quoted}"
+        state = f", {words}" if (words := STATES.get(next(own, None))) else ""
+        stayed = f"has stayed at {site.quoted} for {unchanged_s:.0f} s{state}"
         facts.append(stayed if still else f"is mostly at {site.quoted}")
     if not facts and (thread := main_thread(process)):
         channel = f" in {thread.usual_wait_channel}" if thread.usual_wait_channel else ""

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kubectl_gpudebug.analysis.catalog.stack_signs import ANY_DEPTH, NAME_SIGNS, STACK_SIGNS, Meaning
-from kubectl_gpudebug.analysis.catalog.user_code import is_users
+from kubectl_gpudebug.analysis.catalog.user_code import users_frames
 from kubectl_gpudebug.analysis.model.stacks import Site, Stack, is_python
 from kubectl_gpudebug.records.stacks import Frame
 
@@ -61,8 +61,8 @@ def _rows(line: str) -> tuple[int, ...]:
 
 
 def _guesses(stack: Stack) -> Iterator[Sign]:
-    for frame in reversed(stack):
-        if is_python(frame) and is_users(frame):
+    for frame in reversed(users_frames(stack)):
+        if is_python(frame):
             yield from (Sign(meaning, frame, guessed=True) for meaning in _named(frame.function))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.catalog.stack_signs import LINE_SIGNS
-from kubectl_gpudebug.analysis.catalog.user_code import is_users
+from kubectl_gpudebug.analysis.catalog.user_code import users_frames
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
 from kubectl_gpudebug.analysis.causes.stalls.awaited import is_out_of_work
 from kubectl_gpudebug.analysis.causes.stalls.sentences import STATES
@@ -32,7 +32,7 @@ class Group:
 
     @property
     def in_users_code(self) -> bool:
-        return is_users(self.first.site.frame)
+        return _is_users(self.first)
 
 
 def group_threads(processes: Iterable[ProcessSummary]) -> list[Group]:
@@ -68,7 +68,7 @@ def stuck_workers(process: ProcessSummary) -> list[ThreadPlace]:
     by_line: defaultdict[object, list[ThreadPlace]] = defaultdict(list)
     for worker in (each for each in busy if meaning_of(each.site.stack) != "requests"):
         by_line[worker.site.frame].append(worker)
-    return max(by_line.values(), key=lambda each: (is_users(each[0].site.frame), len(each)), default=[])
+    return max(by_line.values(), key=lambda each: (_is_users(each[0]), len(each)), default=[])
 
 
 def other_threads(process: ProcessSummary) -> Iterator[str]:
@@ -76,7 +76,7 @@ def other_threads(process: ProcessSummary) -> Iterator[str]:
     python = process.python
     for thread in python.threads if python and python.lately else ():
         assert python
-        if thread.worker_pid is None and is_users(thread.site.frame) and thread.site.stack != python.lately[0].stack:
+        if thread.worker_pid is None and _is_users(thread) and thread.site.stack != python.lately[0].stack:
             yield describe(thread)
 
 
@@ -97,7 +97,11 @@ def describe_workers(workers: list[ThreadPlace]) -> str:
 
 def _waits_for_a_lock(thread: ThreadPlace) -> bool:
     site = thread.site
-    at_the_users_line = is_users(site.frame) and site.stack[0] == site.frame
+    at_the_users_line = _is_users(thread) and site.stack[0] == site.frame
     if not at_the_users_line or thread.unchanged_s < LEAST_STILL_S or thread.state not in ("lock", None):
         return False
     return bool(_TAKES_A_LOCK.search(site.source)) if site.source else thread.state == "lock"
+
+
+def _is_users(thread: ThreadPlace) -> bool:
+    return bool(users_frames(thread.site.stack))

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.diagnosis import check, conclude, importance
 from kubectl_gpudebug.analysis.live.recent_window import RecentFold
 from kubectl_gpudebug.analysis.model.finding import Finding
+from kubectl_gpudebug.analysis.model.queries import leading_pace
 from kubectl_gpudebug.analysis.model.rule import Kind, Rule
 from kubectl_gpudebug.analysis.model.summary import Summary, Verdict
 from kubectl_gpudebug.analysis.model.time_split import TimeSplit
@@ -33,6 +34,7 @@ class CurrentVerdict(msgspec.Struct, frozen=True):
     findings: tuple[Finding, ...] = ()
     time: TimeSplit = TimeSplit()
     window_s: float = 0.0
+    steps_per_s: float | None = None
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -122,7 +124,10 @@ class Watch:
             verdict, reason = "healthy", None
         elif verdict == "problem":
             verdict, reason = "inconclusive", "Checking a possible problem"
-        return CurrentVerdict(verdict, reason, findings, latest.time, latest.duration_s)
+        pace = leading_pace(latest)
+        return CurrentVerdict(
+            verdict, reason, findings, latest.time, latest.duration_s, pace.steps_per_s if pace else None
+        )
 
 
 def _is_of_the_moment(rule: Rule) -> bool:

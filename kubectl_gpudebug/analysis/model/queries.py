@@ -6,6 +6,7 @@ from kubectl_gpudebug.analysis.model.finding import Subject
 from kubectl_gpudebug.analysis.model.host import ThreadState
 from kubectl_gpudebug.analysis.model.limits import LEAST_DURATION_S, LEAST_PROFILED_KERNELS
 from kubectl_gpudebug.analysis.model.summary import CallSummary, GpuSummary, ProcessSummary, Summary
+from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.records.apis import Operation
 from kubectl_gpudebug.records.host import Origin
 from kubectl_gpudebug.records.trace import Target
@@ -45,6 +46,12 @@ def utilizations_pct(process: ProcessSummary, summary: Summary) -> list[float]:
     """Of its GPUs, or of all where those are unknown."""
     own = (gpu for gpu in summary.gpus if process.gpu_uuids is None or gpu.uuid in process.gpu_uuids)
     return [pct for gpu in own if (pct := gpu.whole_utilization_pct) is not None]
+
+
+def leading_pace(summary: Summary) -> ProcessPace | None:
+    """Of the process that feeds the least busy GPU."""
+    paces = [process.pace for process in summary.steady.processes if process.pace]
+    return min(paces, key=lambda pace: (not pace.main_feeder, pace.time.gpu_busy_pct or 0), default=None)
 
 
 def gpu_label(gpu: GpuSummary) -> str:

@@ -77,6 +77,7 @@ class Awaited(msgspec.Struct, frozen=True, kw_only=True):
     state: str | None
     sites: tuple[Site, ...]
     samples: int
+    workers: int | None = None
 
 
 class StallCause(msgspec.Struct, frozen=True, kw_only=True):

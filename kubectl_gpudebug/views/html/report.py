@@ -20,7 +20,8 @@ from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import gpu_time, tables, wording
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
-from kubectl_gpudebug.views.html import charts
+from kubectl_gpudebug.views.html import charts, flame
+from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors
 
 _MAX_ROWS = 100
 _MAX_TEXT = 4096
@@ -60,6 +61,9 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
         basis=wording.time_basis(summary.time),
         shares=_shares(summary),
         charts=[chart for chart in charts.charts(spans, summary.gpus) if not (of_ranks and chart.kind == "stall")],
+        flame=flame.flame_graph(summary),
+        row_height=flame.ROW_HEIGHT,
+        blind_spots=notable_blind_spots(summary.blind_spots),
         ticks=charts.ticks(spans),
         view_box=f"0 0 {charts.WIDTH} {charts.HEIGHT}",
         tables=[table for table in _tables(summary) if table.rows],
@@ -110,7 +114,7 @@ def _tables(summary: Summary) -> Iterator[_Table]:
     yield _table(tables.copies_grid(tables.together(summary.copies)))
     if summary.time.measured:
         return
-    yield _table(tables.errors_grid(tables.together(summary.errors)))
+    yield _table(tables.errors_grid(tables.together(real_errors(summary.errors))))
     yield _table(tables.gpus_grid(summary.gpus))
     yield _table(tables.processes_grid(summary.processes, summary.gpus))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 from rich.text import Text
 
 from kubectl_gpudebug.analysis.aggregate.single_calls import Call
+from kubectl_gpudebug.analysis.model.summary import ProcessSummary
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views import tables, wording
@@ -14,6 +15,7 @@ from kubectl_gpudebug.views.live import rows
 from kubectl_gpudebug.views.live.drawing import BAR, CHOSEN, fitted, heading
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.live.rows import Choices, PanelName
+from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors
 from kubectl_gpudebug.views.page import labelled
 
 _Row = TypeVar("_Row")
@@ -43,14 +45,14 @@ def panel(name: PanelName, snapshot: Snapshot, choices: Choices, width: int) -> 
             return table(rows.copies(snapshot, choices), tables.copies_grid)
         case "errors" if summary.errors is None and summary.calls is not None:
             return _note(name, wording.NO_RETURN_PROBES, width)
-        case "errors" if not summary.errors and (checked := wording.checked_share(summary)):
+        case "errors" if not real_errors(summary.errors) and (checked := wording.checked_share(summary)):
             return _note(name, f"none {checked}", width)
         case "errors":
             return table(rows.errors(snapshot, choices), tables.errors_grid)
         case "processes":
             return table(rows.processes(snapshot, choices), lambda shown: tables.processes_grid(shown, summary.gpus))
         case "blind spots":
-            return _blind_spots(summary.blind_spots, width)
+            return _blind_spots(notable_blind_spots(summary.blind_spots), width)
         case _:
             return _trace(snapshot, choices, width) or _note(name, nothing, width)
 
@@ -100,7 +102,7 @@ def _trace(snapshot: Snapshot, choices: Choices, width: int) -> Panel | None:
     def draw(room: int, position: int) -> list[Text]:
         wanted = min(length, room + position)
         calls = snapshot.decode(batch.last(wanted)) if matching is None else matching[length - wanted :]
-        top, *lines = lay_out(_trace_grid(calls[:room], len(snapshot.summary.processes) > 1, width), width)
+        top, *lines = lay_out(_trace_grid(calls[:room], snapshot.summary.processes, width), width)
         return [fitted(top, width, BAR), *lines]
 
     return Panel(length, draw) if length else None
@@ -110,12 +112,13 @@ def _matches(call: Call, choices: Choices) -> bool:
     return choices.matches(call.api, call.kernel or "", call.direction or "", call.error or "", str(call.pid))
 
 
-def _trace_grid(calls: Sequence[Call], several_processes: bool, width: int) -> Grid:
+def _trace_grid(calls: Sequence[Call], processes: Sequence[ProcessSummary], width: int) -> Grid:
+    names = {(each.pid, thread.tid): thread.name for each in processes if each.pace for thread in each.pace.threads}
     decimals = 6 if width >= 100 else 3
     columns = (
         Column("TRACE", left=True, least=7),
-        Column("PID", optional=0 if several_processes else 5),
-        Column("THREAD", optional=4),
+        Column("PID", optional=0 if processes[1:] else 5),
+        Column("THREAD", left=True, optional=4),
         Column("CALL", left=True, least=20),
         Column("WHAT", left=True, stretch=46),
         Column("GRID, BLOCK", left=True, optional=2, least=22),
@@ -126,7 +129,7 @@ def _trace_grid(calls: Sequence[Call], several_processes: bool, width: int) -> G
         (
             Cell(f"{call.at_s:.{decimals}f}", "dim"),
             Cell(units.NA if call.pid is None else str(call.pid), "dim"),
-            Cell(str(call.tid), "dim"),
+            Cell(wording.thread_name(call.tid, names.get((call.pid, call.tid))), "dim"),
             Cell(call.api, tables.OPERATION_STYLES.get(call.operation, "")),
             Cell(f"{wording.call_failure(call)} {wording.call_subject(call)}".strip(), "red" if call.code else ""),
             Cell(wording.launch_shape(call), "dim"),

@@ -18,6 +18,7 @@ from kubectl_gpudebug.analysis.model.summary import (
 from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import wording
 from kubectl_gpudebug.views.live.feed import Snapshot
+from kubectl_gpudebug.views.noise import real_errors
 from kubectl_gpudebug.views.tables import Owned
 
 Sort = Literal["count", "rate", "time", "name"]
@@ -68,7 +69,7 @@ def copies(snapshot: Snapshot, choices: Choices) -> Owned[CopySummary]:
 
 
 def errors(snapshot: Snapshot, choices: Choices) -> Owned[ErrorSummary]:
-    rows = [(owner, error) for owner, whole, _ in _scopes(snapshot, choices) for error in whole.errors or ()]
+    rows = [(owner, error) for owner, whole, _ in _scopes(snapshot, choices) for error in real_errors(whole.errors)]
     return _arrange(rows, choices, lambda error: f"{error.name} {error.api}")
 
 

@@ -7,6 +7,8 @@ from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views.findings import finding_lines, fix_lines, status_lines, title_lines, why_lines
 from kubectl_gpudebug.views.live.drawing import fitted, heading, spread
 from kubectl_gpudebug.views.live.feed import Snapshot
+from kubectl_gpudebug.views.noise import notable_blind_spots
+from kubectl_gpudebug.views.page import labelled
 
 _PARTS = (("GPU busy", "green"), ("host stalls", "yellow"), ("between calls", "blue"))
 _LEAST_BAR = 8
@@ -26,6 +28,8 @@ def banner(snapshot: Snapshot, width: int, *, roomy: bool) -> list[Text]:
         if roomy:
             for index, text in enumerate(top.evidence[:3]):
                 lines += _cut(why_lines([text], width, continued=index > 0), 1, width)
+        elif top.place:
+            lines += _cut(labelled("  Where  ", top.place, width), 1, width)
         if current.verdict == "problem" or roomy:
             lines += _cut(fix_lines(top.fix, width), 3 if roomy else 2, width)
     return [*lines, _time(current, width)]
@@ -40,7 +44,9 @@ def all_findings(snapshot: Snapshot, width: int) -> list[Text]:
 
 def _status(snapshot: Snapshot, width: int) -> list[Text]:
     current = snapshot.current
-    return status_lines(current.verdict, current.inconclusive_reason, bool(snapshot.summary.blind_spots), width)
+    return status_lines(
+        current.verdict, current.inconclusive_reason, bool(notable_blind_spots(snapshot.summary.blind_spots)), width
+    )
 
 
 def _cut(lines: list[Text], most: int, width: int) -> list[Text]:

@@ -54,8 +54,8 @@ class _PodPackets(Packets):
     def process_track(self, uuid: int, pid: int, name: str) -> None:
         super().process_track(self._first_track + uuid, self._first_id + pid, f"{self._pod}: {name}")
 
-    def thread_track(self, uuid: int, pid: int, tid: int) -> None:
-        super().thread_track(self._first_track + uuid, self._first_id + pid, self._first_id + tid)
+    def thread_track(self, uuid: int, pid: int, tid: int, name: str | None) -> None:
+        super().thread_track(self._first_track + uuid, self._first_id + pid, self._first_id + tid, name)
 
     def track(self, uuid: int, name: str, parent: int | None = None, unit: str | None = None) -> None:
         if parent is None:

@@ -60,8 +60,9 @@ class Packets:
     def process_track(self, uuid: int, pid: int, name: str) -> None:
         self._describe(_number(1, uuid) + _field(3, _number(1, pid & 0x7FFFFFFF) + _text(6, name)))
 
-    def thread_track(self, uuid: int, pid: int, tid: int) -> None:
-        self._describe(_number(1, uuid) + _field(4, _number(1, pid & 0x7FFFFFFF) + _number(2, tid & 0x7FFFFFFF)))
+    def thread_track(self, uuid: int, pid: int, tid: int, name: str | None) -> None:
+        ids = _number(1, pid & 0x7FFFFFFF) + _number(2, tid & 0x7FFFFFFF)
+        self._describe(_number(1, uuid) + _field(4, ids + (_text(5, name) if name else b"")))
 
     def track(self, uuid: int, name: str, parent: int | None = None, unit: str | None = None) -> None:
         """With a unit, it is a counter's."""

@@ -14,11 +14,14 @@ from kubectl_gpudebug.records.gpu import GpuSample, Xid
 from kubectl_gpudebug.records.host import HostSample
 from kubectl_gpudebug.records.profile import GPU_EVENT, GpuWork, WorkKind
 from kubectl_gpudebug.records.source import RecordSource
+from kubectl_gpudebug.records.stacks import StackSamples, WorkerStacks
 from kubectl_gpudebug.records.totals import Interval
 from kubectl_gpudebug.records.trace import KernelName
 from kubectl_gpudebug.text.kernel_names import kernel_label
 from kubectl_gpudebug.views import wording
+from kubectl_gpudebug.views.noise import notable_blind_spots
 from kubectl_gpudebug.views.perfetto.packets import MAX_INTERNED, Packets
+from kubectl_gpudebug.views.perfetto.samples import python_samples
 
 _LEAST_GAP_US = GAP_NS // 1000
 _AFTER_PAUSE = EventFlag.AFTER_PAUSE.value
@@ -60,6 +63,8 @@ class _Tracks:
         self._described: set[int] = set()
         self._slices: dict[tuple[int, ...], _Slice] = {}
         self._stream_ends_ns: dict[tuple[int, int, int], int] = {}
+        paces = ((process.id, process.pace) for process in self._summary.processes if process.pace)
+        self._thread_names = {(id, thread.tid): thread.name for id, pace in paces for thread in pace.threads}
         gpus = self._summary.gpus
         self._gpu_names = {gpu.uuid: f"GPU {wording.gpu_number(gpu, gpus)}: {gpu.name or gpu.uuid}" for gpu in gpus}
         self._gaps = {gpu.uuid: Gaps() for gpu in gpus if gpu.coverage_pct not in (None, 100) and not gpu.mig}
@@ -69,7 +74,9 @@ class _Tracks:
         group = self._track(f"Findings for {wording.target_name(summary.target)}, over the whole recording")
         basis = "measured" if summary.time.measured else "estimate"
         doubts = {"reason": summary.inconclusive_reason or "", f"time ({basis})": wording.time_split(summary.time)}
-        doubts |= {f"blind spot {number}": text for number, text in enumerate(summary.blind_spots, 1)}
+        doubts |= {
+            f"blind spot {number}": text for number, text in enumerate(notable_blind_spots(summary.blind_spots), 1)
+        }
         rows = [("verdict", f"Verdict: {summary.verdict}", doubts)]
         for finding in summary.findings:
             why = {f"why {number}": text for number, text in enumerate(finding.evidence, 1)}
@@ -89,6 +96,10 @@ class _Tracks:
                 self._add_calls(record)
             case GpuWork():
                 self._add_gpu_work(record)
+            case StackSamples():
+                self._add_stacks(record, "Python")
+            case WorkerStacks():
+                self._add_stacks(record.sample, f"Python, worker {record.pid}")
             case KernelName():
                 self._fold.processes.names.add(record)
                 self._slices.clear()
@@ -108,6 +119,13 @@ class _Tracks:
                 for totals in record.processes:
                     traced_pct = 100 * totals.traced_ns / totals.present_ns if totals.present_ns else None
                     self._count("Time traced", "%", self._process(totals.process), record.start_ns, traced_pct)
+
+    def _add_stacks(self, sample: StackSamples, prefix: str) -> None:
+        for thread, name, details in python_samples(sample, self._fold.sources):
+            if self._wanted(at_ns := thread.at_ns or sample.at_ns):
+                self._make_room()
+                track = self._track(f"{prefix}: {thread.name or thread.tid}", self._process(sample.process))
+                self._packets.stamp(self._packets.instant(track, name, "python", details), at_ns - self._zero_ns)
 
     def _mark_readings(self, interval: Interval) -> None:
         """Perfetto draws a counter's last value on to the end, so another counter says where that is stale."""
@@ -183,7 +201,9 @@ class _Tracks:
         self._make_room()
         track = _uuid("thread", self._process(process), call.tid)
         if self._is_new(track):
-            self._packets.thread_track(track, call.pid or process, call.tid)
+            self._packets.thread_track(
+                track, call.pid or process, call.tid, self._thread_names.get((process, call.tid))
+            )
         details = {
             "api": call.api,
             "kernel": call.kernel,

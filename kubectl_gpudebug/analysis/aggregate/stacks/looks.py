@@ -38,6 +38,7 @@ class Look:
     kind: Kind | None = None
     gap: Gap | None = None
     host: HostSample | None = None
+    alike: int = 1  # for a worker, the size of its pool
 
 
 class Looks:

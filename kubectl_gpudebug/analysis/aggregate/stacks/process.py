@@ -92,10 +92,10 @@ class ProcessStacks:
         sample = record.sample
         threads = tuple(map(_after_the_fork, bounded(sample.threads[:_THREADS_OF_A_WORKER])))
         earlier = (look.threads[0].frames for look in self.worker_looks.kept[-_MOST_LATELY:])
-        self.worker_looks.add(Look(sample.at_ns, 1, (completed(threads[0], earlier),)))
+        self.worker_looks.add(Look(sample.at_ns, 1, (completed(threads[0], earlier),), alike=record.alike))
         self._workers[record.pid] = self._workers.pop(record.pid, _LastSeen())
         self._workers[record.pid].add(sample.at_ns, threads)
-        while len(self._workers) > max(1, min(record.workers, _MAX_WORKERS)):
+        while len(self._workers) > max(1, min(record.descendants, _MAX_WORKERS)):
             del self._workers[next(iter(self._workers))]
 
     def add_host(self, sample: HostSample) -> None:

@@ -3,11 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from statistics import median_high
+
+from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.stacks.looks import Look
 from kubectl_gpudebug.analysis.aggregate.stacks.places import Places, Sources
 from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_WORKER, POOL_WORKER
-from kubectl_gpudebug.analysis.catalog.user_code import is_users, own_frame
+from kubectl_gpudebug.analysis.catalog.user_code import own_frame, users_frames
 from kubectl_gpudebug.analysis.causes.stack_meaning import line_of, meaning_of
 from kubectl_gpudebug.analysis.causes.stalls.judge import gil_holder
 from kubectl_gpudebug.analysis.model.stacks import Awaited, Stack
@@ -17,6 +20,9 @@ _LEAST_SHARE = 0.5
 _WAITS_FOR_A_LOADER = re.compile(r"/torch/utils/data/dataloader\.py:.*_(?:try_)?get_data$")
 _WAITS_FOR_A_PROCESS = re.compile(r"/multiprocess(?:ing)?/(?:pool|queues|connection)\.py:")
 _WAITS_FOR_A_FUTURE = re.compile(r"/concurrent/futures/")
+_TAKES_RESULTS = re.compile(
+    r"/(?:queue|multiprocess(?:ing)?/(?:pool|queues))\.py:(?:\w+\.)?(?:get|next)$|:result_iterator$"
+)
 _ON_A_QUEUE = re.compile(r"/(?:queue|multiprocess(?:ing)?/(?:queues|connection|synchronize))\.py:")
 
 
@@ -34,16 +40,30 @@ def waited_for(
     def mostly(pattern: re.Pattern[str]) -> bool:
         return sum(_has(look.threads[0].frames, pattern) for look in stalled) >= _LEAST_SHARE * len(stalled)
 
-    at_work = [look.threads[0] for look in workers if not is_out_of_work(look.threads[0].frames)]
-    loading, pooled = ([each for each in at_work if _has(each.frames, kind)] for kind in (LOADER_WORKER, POOL_WORKER))
+    at_work = [look for look in workers if not is_out_of_work(look.threads[0].frames)]
+    loading, pooled = (
+        [look for look in at_work if _has(look.threads[0].frames, kind)] for kind in (LOADER_WORKER, POOL_WORKER)
+    )
     if mostly(_WAITS_FOR_A_LOADER):
-        return _awaited(None, loading, sources)
-    others = [each for each in at_work if any(map(is_users, each.frames)) and meaning_of(each.frames) != "requests"]
+        return _workers(loading, sources)
     if mostly(_WAITS_FOR_A_PROCESS):
-        return _awaited(None, pooled or others, sources)
+        return _workers(pooled or [look for look in at_work if _works_for_the_user(look.threads[0].frames)], sources)
     if pooled and mostly(_WAITS_FOR_A_FUTURE):
-        return _awaited(None, pooled, sources)
-    return _busiest_thread(stalled, working, sources) or _awaited(None, loading or pooled, sources)
+        return _workers(pooled, sources)
+    return _busiest_thread(stalled, working, sources) or _workers(loading or pooled, sources)
+
+
+def takes_results(stack: Stack) -> bool:
+    return _has(stack[:6], _TAKES_RESULTS)
+
+
+def _works_for_the_user(stack: Stack) -> bool:
+    return bool(users_frames(stack)) and meaning_of(stack) != "requests"
+
+
+def _workers(looks: Sequence[Look], sources: Sources) -> Awaited | None:
+    awaited = _awaited(None, [look.threads[0] for look in looks], sources)
+    return replace(awaited, workers=median_high(look.alike for look in looks)) if awaited else None
 
 
 def waits_for_workers(stack: Stack) -> bool:
@@ -52,9 +72,7 @@ def waits_for_workers(stack: Stack) -> bool:
 
 def is_out_of_work(stack: Stack) -> bool:
     """It waits on its queue of tasks, or to hand in a result."""
-    return not stack or (
-        meaning_of(stack) != "other" and _has(stack[:5], _ON_A_QUEUE) and not any(map(is_users, stack))
-    )
+    return not stack or (meaning_of(stack) != "other" and _has(stack[:5], _ON_A_QUEUE) and not users_frames(stack))
 
 
 def name_of(thread: ThreadStack) -> str:
@@ -71,10 +89,10 @@ def _busiest_thread(stalled: Sequence[Look], working: Sequence[Look], sources: S
     by_entry: defaultdict[object, list[ThreadStack]] = defaultdict(list)  # a pool's threads count as one
     for look in stalled:
         for thread in look.threads[1:]:
-            own = [frame for frame in thread.frames if is_users(frame)]
+            own = users_frames(thread.frames)
             if not own or meaning_of(thread.frames) in ("lock", "requests") or thread.state == "lock":
                 continue
-            always_there = resting[own[0]] >= _LEAST_SHARE * max(1, len(working))
+            always_there = resting[own_frame(thread.frames)] >= _LEAST_SHARE * max(1, len(working))
             if (
                 thread.state not in ("sleep", "pipe", "events")
                 or not always_there

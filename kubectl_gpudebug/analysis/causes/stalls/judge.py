@@ -9,18 +9,21 @@ from functools import lru_cache
 from kubectl_gpudebug.analysis.aggregate.stacks.looks import Gap, Look
 from kubectl_gpudebug.analysis.aggregate.stacks.places import Sources
 from kubectl_gpudebug.analysis.catalog.stack_signs import LINE_SIGNS, NEXT_ITEM, Meaning
-from kubectl_gpudebug.analysis.catalog.user_code import is_users, own_frame
+from kubectl_gpudebug.analysis.catalog.user_code import users_frames
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of, signs_of
 from kubectl_gpudebug.analysis.model.stacks import Stack, StallKind
 from kubectl_gpudebug.records.stacks import Frame, ThreadStack
+from kubectl_gpudebug.records.totals import Direction
 
 LONG_STALL_NS = 300_000_000
 LEAST_CHECKPOINT_BYTES_PER_S = 10 << 20
 LEAST_DATA_BYTES_PER_S = 1 << 20
+_LEAST_READ_BACK_BYTES, _MOST_READ_BACK_SHARE = 16 << 20, 0.1
 _LEAST_WORKING_LOOKS = 3
 _ALWAYS_SHARE = 0.97  # a few stacks are torn
 
 PHASES: tuple[StallKind, ...] = ("checkpoint", "evaluation")
+_WHOLE_STALLS: tuple[StallKind, ...] = (*PHASES, "compile")
 # What a stack shows outranks what its thread waits for. Of several, the first holds.
 _BY_STACK: dict[Meaning, StallKind] = {
     "gc": "gc",
@@ -50,13 +53,16 @@ class Judged:
 class Judge:
     """For the looks of one process."""
 
-    def __init__(self, looks: Sequence[Look], sources: Sources, *, fed: bool, reads_back: bool) -> None:
-        """`fed`: its stalls end in uploads. `reads_back`: it copies much from the GPU."""
-        self._sources, self._fed, self._reads_back = sources, fed, reads_back
+    def __init__(self, looks: Sequence[Look], sources: Sources, copied_bytes: Counter[Direction], *, fed: bool) -> None:
+        """`fed`: its stalls end in uploads."""
+        self._sources, self._fed = sources, fed
+        self._reads_back = copied_bytes["DtoH"] >= _LEAST_READ_BACK_BYTES
+        self.uploads_new_data = fed and copied_bytes["DtoH"] <= _MOST_READ_BACK_SHARE * copied_bytes["HtoD"]
         seen = Counter(function for look in looks for function in _functions(look.threads[0].frames))
         working = [look.threads[0].frames for look in looks if look.kind != "stall"]
         self._always = {function for function, count in seen.items() if count >= _ALWAYS_SHARE * len(looks)}
         self._in_the_loop = set().union(*map(_functions, set(working)))
+        self._is_python = bool(seen)
         self._saw_work = len(working) >= _LEAST_WORKING_LOOKS
         self._gil_is_contended = any(
             gil_holder(look) and any(thread.state == "gil" for thread in look.threads[:1]) for look in looks
@@ -122,14 +128,14 @@ class Judge:
         return "gil" if self._gil_is_contended and gil_holder(look) else None
 
     def _by_state(self, stack: Stack, state: str | None) -> StallKind | None:
+        if self._is_python and not users_frames(stack):
+            return None  # a library on its own, such as a server's pool of threads
         if state == "running":
             return "host-work"
-        if stack and not is_users(own_frame(stack)):
-            return None  # a library at rest, such as a server's pool of threads
         if state in _BLOCKED:
             return "blocking-call"
         # Native code waits on the same kind of lock for its own threads, as OpenMP does.
-        unread = bool(stack) and is_users(stack[0]) and (stack[0].file, stack[0].line) not in self._sources
+        unread = bool(stack) and stack[0] in users_frames(stack) and (stack[0].file, stack[0].line) not in self._sources
         if state == "lock" and (unread or "lock" in (meaning_of(stack), self.line_sign(stack))):
             return "lock"
         return None
@@ -144,7 +150,7 @@ class Judge:
 
     def _phase_of(self, together: Sequence[Judged]) -> StallKind | None:
         """Saving and then uploading are one checkpoint. So is heavy writing after much was read from the GPU."""
-        if phase := next((phase for phase in PHASES if any(each.cause == phase for each in together)), None):
+        if phase := next((phase for phase in _WHOLE_STALLS if any(each.cause == phase for each in together)), None):
             return phase
         writes = (disk_bytes_per_s([each.look for each in together])[1] or 0) >= LEAST_CHECKPOINT_BYTES_PER_S
         return "checkpoint" if writes and self._reads_back else None

@@ -51,7 +51,7 @@ class Loading:
         return ("disk" if disk > network else "network") if max(disk, network) >= LEAST_BYTES_PER_S else None
 
     def evidence(self) -> list[str]:
-        facts = [_cpu_use(self.own, self._workers), *traffic(self.host)]
+        facts = [cpu_use(self.own, self._workers), *traffic(self.host)]
         source = {"CPU": "the CPU", "disk": "the disk", "network": "the network"}.get(self.source or "")
         seen = self.stalls and (self.stalls.awaited or self.stalls).state
         lead = f"{'Loading is' if seen else 'Loading is probably'} held up by {source}: " if source else ""
@@ -77,8 +77,14 @@ class Loading:
             return f"The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample {_CHEAPER}."
         if source in ("CPU", None):
             if cpus and (room <= workers or cpus <= 1):
-                more = "raise resources.limits.cpu" if cpus == self.host.cpu_limit_cores else "run where there are more"
-                return f"Make {line} {_CHEAPER}. More workers will not help with {_cpus(cpus)} to run on, unless you {more}."
+                idle_at_times = workers and not self._uses_data_loader and self._cores_per_worker < SATURATED_CORES
+                ahead = (
+                    "Ask for the next batch before this one is used, so that the GPU works meanwhile. "
+                    if idle_at_times
+                    else ""
+                )
+                more = "raise resources.limits.cpu" if cpus == self.host.cpu_limit_cores else "find it more CPUs"
+                return f"{ahead}Make {line} {_CHEAPER}. More workers will not help with {_cpus(cpus)} to run on, unless you {more}."
             may_use = f" The job may use {_cpus(cpus)}." if cpus else ""
             return f"{self._in_parallel(min(wanted, room))}.{may_use} Or make {line} {_CHEAPER}."
         why = " They mostly wait, so there can be more of them than CPUs." * (wanted > room)
@@ -96,7 +102,7 @@ class Loading:
             "threads" if self.source in ("disk", "network", "waits") or self.framework == "native" else "processes"
         )
         if self._workers or (self.stalls and self.stalls.awaited):
-            return f"Load more batches at once, in {count} {helpers}"
+            return f"Prepare batches ahead while the GPU works, in {count} {helpers}"
         example = (
             f", as {setting} does" if self.framework in ("PyTorch", "Lightning") and helpers == "processes" else ""
         )
@@ -116,7 +122,7 @@ class Loading:
         """A process that loads by itself may have children for other things."""
         awaited = self.stalls and self.stalls.awaited
         in_workers = not self.stalls or self._shows(_WAITS_FOR_WORKERS) or (awaited and awaited.thread is None)
-        return self.own.workers if in_workers else 0
+        return ((awaited and awaited.workers) or self.own.workers) if in_workers else 0
 
     @property
     def _cpus(self) -> float | None:
@@ -155,7 +161,7 @@ def traffic(host: HostSummary) -> list[str]:
     return [f"the job {text.format(units.throughput(rate))}" for text, rate in rates if rate >= LEAST_BYTES_PER_S]
 
 
-def _cpu_use(own: ProcessHost, workers: int | None) -> str:
+def cpu_use(own: ProcessHost, workers: int | None) -> str:
     if workers:
         return f"{units.counted(workers, 'worker process', 'worker processes')} used {units.cores(own.workers_cpu_cores)} CPUs"
     if own.cpu_used_cores is None:

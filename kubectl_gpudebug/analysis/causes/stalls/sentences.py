@@ -72,7 +72,8 @@ def whereabouts(stalls: StallCause) -> Iterator[str]:
 
 def line_to_look_at(stalls: StallCause) -> str | None:
     sites = stalls.awaited.sites if stalls.awaited else stalls.sites
-    return sites[0].quoted if sites else None
+    thread = f'thread "{stalls.awaited.thread}", ' if stalls.awaited and stalls.awaited.thread else ""
+    return thread + sites[0].quoted if sites else None
 
 
 def fix_for(stalls: StallCause, framework: Framework) -> str:

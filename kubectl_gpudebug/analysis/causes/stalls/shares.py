@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from kubectl_gpudebug.analysis.aggregate.processes import TracedProcess
 from kubectl_gpudebug.analysis.aggregate.stacks.looks import Look
 from kubectl_gpudebug.analysis.aggregate.stacks.places import Places, Sources
-from kubectl_gpudebug.analysis.catalog.user_code import is_users
-from kubectl_gpudebug.analysis.causes.stalls.awaited import holder_of_the_gil, usual, waited_for
+from kubectl_gpudebug.analysis.catalog.user_code import users_frames
+from kubectl_gpudebug.analysis.causes.stalls.awaited import holder_of_the_gil, takes_results, usual, waited_for
 from kubectl_gpudebug.analysis.causes.stalls.judge import PHASES, Judge, Judged, disk_bytes_per_s, gil_holder
 from kubectl_gpudebug.analysis.model.stacks import Awaited, Site, Stack, StallCause, StallKind
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace
@@ -22,7 +22,6 @@ ENOUGH_LOOKS = 20
 _MOST_POOLED_LOOKS = 200
 _ALIKE_FACTOR = 2.0
 _SAMPLING_SLACK = 1.25
-_LEAST_READ_BACK_BYTES = 16 << 20
 _WAITS: tuple[StallKind, ...] = ("lock", "blocking-call")
 _WAITING = ("lock", "pipe", "socket", "events")
 
@@ -51,8 +50,7 @@ def _see(process: TracedProcess, pace: ProcessPace, sources: Sources) -> _Seen |
     if not (process.stacks and process.time.calls) or stall_pct < LEAST_STALL_PCT:
         return None
     looks = process.stacks.looks.kept
-    fed = bool(pace.upload_after_stall_bytes)
-    judge = Judge(looks, sources, fed=fed, reads_back=process.time.downloaded_bytes >= _LEAST_READ_BACK_BYTES)
+    judge = Judge(looks, sources, process.time.copied_bytes, fed=bool(pace.upload_after_stall_bytes))
     stalled = [look for look in looks if look.kind == "stall"]
     if not pace.time.measured:
         stalled = _while_idle(stalled, sum(look.weight_ns for look in looks) * stall_pct / 100 * _SAMPLING_SLACK)
@@ -96,11 +94,10 @@ def _causes(pool: Sequence[_Seen], sources: Sources) -> Iterator[StallCause]:
         waits = [each.look for each in groups[cause] if _waits_for_others(each)]
         return waited_for(waits, working, workers, sources) if 2 * len(waits) > len(groups[cause]) else None
 
-    # A wait for a thread or a pool that loads data is loading too.
     for wait in _WAITS:
         shown = awaited_in(wait) if wait in groups else None
-        if shown and (found := pool[0].judge.by_stack(shown.sites[0].stack)) and found[0] in ("loader", "tokenizer"):
-            groups["loader"] += groups.pop(wait)
+        if shown and (cause := _cause_behind(shown, groups[wait], pool[0].judge)):
+            groups[cause] += groups.pop(wait)
 
     whole_ns = sum(each.look.weight_ns for each in stalls)
     for cause, group in groups.items():
@@ -122,6 +119,18 @@ def _causes(pool: Sequence[_Seen], sources: Sources) -> Iterator[StallCause]:
         )
 
 
+def _cause_behind(awaited: Awaited, waits: Sequence[Judged], judge: Judge) -> StallKind | None:
+    """A wait for a thread or a pool is put down to what that does."""
+    if found := judge.by_stack(awaited.sites[0].stack):
+        return "loader" if found[0] == "tokenizer" else found[0]
+    if not takes_results(waits[0].stack):
+        return None
+    # Results that are uploaded, and were not made from anything read back, are the job's input.
+    if judge.uploads_new_data:
+        return "loader"
+    return "host-work" if awaited.state == "running" else None
+
+
 def _waits_for_others(judged: Judged) -> bool:
     """multiprocessing's pipes are sockets."""
     over_ipc = any("/multiprocess" in frame.file for frame in judged.stack[:4])
@@ -130,7 +139,9 @@ def _waits_for_others(judged: Judged) -> bool:
 
 def _sites(group: Sequence[Judged], sources: Sources) -> tuple[Site, ...]:
     """Under a framework, the call that shows the cause says more than the one that the user made."""
-    signs: dict[Stack, Frame] = {each.stack: each.sign for each in group if each.sign and not is_users(each.sign)}
+    signs: dict[Stack, Frame] = {
+        each.stack: each.sign for each in group if each.sign and each.sign not in users_frames(each.stack)
+    }
     sites = Places(each.stack for each in group).sites(sources)
     return tuple(
         replace(site, within=sign)

@@ -12,6 +12,7 @@ from kubectl_gpudebug.analysis.causes.no_progress import (
     whereabouts,
 )
 from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
+from kubectl_gpudebug.analysis.causes.still_threads import describe_workers, stuck_workers
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import subject_of
@@ -48,11 +49,13 @@ def check(evidence: Evidence) -> Iterator[Finding]:
         meanwhile, fix = _ADVICE[stuck.cause]
         held_bytes = sum(process.gpu_memory_used_bytes or 0 for process in stuck.processes)
         holding = f"; it holds {units.size(held_bytes)} of GPU memory" if held_bytes else ""
+        busy = stuck_workers(stuck.processes[0])
+        workers = [describe_workers(busy)] if busy and stuck.cause == "host-work" else []
         yield Finding(
             id=RULE.id,
             severity="warning" if stuck.long and stuck.cause in _WASTE else "info",
             title=f"The GPU has had no work for {stuck.quiet.quiet_s:.0f} s, {meanwhile}",
-            evidence=(whereabouts(stuck.processes[0]) + holding, *_host_work(stuck.quiet)),
+            evidence=(whereabouts(stuck.processes[0]) + holding, *workers, *_host_work(stuck.quiet)),
             fix=fix,
             subject=subject_of(stuck.processes[0]),
             cause=None if stuck.cause == "unknown" else stuck.cause,

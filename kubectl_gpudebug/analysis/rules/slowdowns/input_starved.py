@@ -9,7 +9,7 @@ from kubectl_gpudebug.analysis.causes.framework import framework_of
 from kubectl_gpudebug.analysis.causes.no_progress import no_progress
 from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule
 from kubectl_gpudebug.analysis.causes.stalls import sentences
-from kubectl_gpudebug.analysis.causes.stalls.loading import Loading, traffic
+from kubectl_gpudebug.analysis.causes.stalls.loading import Loading, cpu_use, traffic
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
@@ -142,7 +142,10 @@ def _without_cause(feeder: Feeder, summary: Summary) -> Finding:
         finding = feeder.finding(RULE.id, _title("input", cost_pct, feeder), lines, loading.fix(), cost_pct, "loader")
         return feeder.noting_cpu_waits(finding, summary.host)
     lines = [f"The thread was at {site.quoted} in {units.percent(site.share_pct)} of the samples" for site in sites[:2]]
-    lines += [_stalls(feeder), units.capitalized("; ".join(traffic(loading.host)))]
+    lines += [
+        _stalls(feeder),
+        units.capitalized("; ".join(filter(None, (cpu_use(loading.own, loading.own.workers), *traffic(loading.host))))),
+    ]
     fix = f"The cause is not known. {_what_would_tell(feeder)}"
     finding = feeder.finding(RULE.id, _title("the host", cost_pct, feeder), lines, fix, cost_pct, None)
     return feeder.noting_cpu_waits(replace(finding, place=sites[0].quoted if sites else None), summary.host)
