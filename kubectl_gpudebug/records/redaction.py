@@ -26,12 +26,14 @@ _PATTERNS = tuple(
     )
 )
 
-# Code has spaces round an assignment, and passes a key as a bare string: a long one of letters and digits.
+_STRING = r"""[bfr]*(?:"[^"]*"?|'[^']*'?)"""
 _IN_CODE = tuple(
     re.compile(pattern)
     for pattern in (
-        rf"""(?i)({_SECRET_WORD}["'\]]*(?: *: *\w+)? *(?:=|==|,) *)[bfr(]*(?:"[^"]*"?|'[^']*'?)(?:, *["'][^"']*["']?)?""",
-        r"""(["'])(?=[\w+=-]*\d)(?=[\w+=-]*[A-Za-z])[\w+=/-]{24,}(?=["']|$)""",
+        # A string that is assigned to a secret's name, or follows it as an argument, or a pair of them.
+        rf"""(?i)({_SECRET_WORD}["'\]]*(?: *: *\w+)? *(?:==?|,|\() *)\(?{_STRING}(?:, *{_STRING})?""",
+        # A long string of letters and digits, as keys are.
+        r"""(["'])(?=[\w+=/-]*\d)(?=[\w+=/-]*[A-Za-z])(?!/)[\w+=/-]{24,}(?=["']|$)""",
     )
 )
 

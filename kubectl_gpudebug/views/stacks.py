@@ -12,6 +12,7 @@ from kubectl_gpudebug.analysis.model.stacks import place_of
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units
 from kubectl_gpudebug.views import wording
+from kubectl_gpudebug.views.noise import stalls_matter
 from kubectl_gpudebug.views.page import Section, entry, labelled, titled
 
 _TOP_SITES = 3
@@ -22,8 +23,7 @@ _LEAST_PROFILED_SAMPLES = 30
 
 
 def python_section(summary: Summary, width: int) -> Section:
-    """A healthy job stalls somewhere too, and that is no news."""
-    if summary.verdict == "healthy" and not any(finding.cost_pct for finding in summary.findings):
+    if not stalls_matter(summary):
         return []
     return stacks_section(summary, width) or titled("PYTHON", _sites(summary, width))
 

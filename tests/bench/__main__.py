@@ -18,6 +18,7 @@ GROUPS = (
     "slowdown",
     "high_rates",
     "real_pod",
+    "sampling",
     "quota",
     "recording",
     "profile",

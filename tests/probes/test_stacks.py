@@ -28,7 +28,7 @@ wait("hunter" + str(2))
 SPRAWLING = """import threading, time
 def down(depth, then): down(depth - 1, then) if depth else then()
 down.__code__ = down.__code__.replace(co_filename="/" + "x" * 300, co_name="y" * 300, co_qualname="y" * 300)
-for _ in range(30): threading.Thread(target=down, args=(5, lambda: time.sleep(600)), daemon=True).start()
+for _ in range(260): threading.Thread(target=down, args=(1, lambda: time.sleep(600)), daemon=True).start()
 down(500, lambda: (print(flush=True), time.sleep(600)))
 """
 

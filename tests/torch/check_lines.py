@@ -28,14 +28,11 @@ def place(script, comment, function):
     return f"{script}:{number} ({function})"
 
 
-@pytest.mark.parametrize(
-    ("workers", "comment", "function"),
-    [(0, "the slow read", "Images.__getitem__"), (1, "the wait for a worker", "main")],
-)
-def test_a_slow_dataset_is_traced_to_its_line(start_torch, workers, comment, function):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_slow_dataset_is_traced_to_its_line(start_torch, workers):
     job = start_torch("slow_dataset.py", workers, env={"GPUSIM_KERNEL_NS": "1000000"})
 
-    assert place("slow_dataset.py", comment, function) in explain(job, "input-starved")
+    assert place("slow_dataset.py", "the slow read", "Images.__getitem__") in explain(job, "input-starved")
 
 
 def test_an_item_loop_is_traced_to_its_line(start_torch):

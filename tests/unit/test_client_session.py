@@ -28,7 +28,7 @@ from tests.unit.test_verbose import START
 from tests.unit.test_via_node_hint import POD
 from tests.unit.traces import Source, training
 
-HELLO = Hello(PROTOCOL, "1")
+HELLO = Hello(PROTOCOL, "1", reads_thread_states=True)
 
 
 class Script:
@@ -89,6 +89,14 @@ def test_a_suspension_at_the_start_blames_neither_the_image_nor_the_target(monke
 def test_an_agent_that_left_in_order_did_not_fail_and_one_that_crashed_did(monkeypatch):
     assert records_of(Script(monkeypatch, HELLO, START))[-1].reason == "connection-lost"
     assert records_of(Script(monkeypatch, HELLO, START, 10, exit="killed"))[-1] == TraceEnd("agent-failed", "killed")
+
+
+def test_the_released_image_still_works_and_what_it_cannot_read_is_said(monkeypatch):
+    _, spot, start, _ = records_of(Script(monkeypatch, Hello(PROTOCOL, "1"), START))
+
+    assert start == START
+    assert "garbage collections" in spot.text
+    assert "image build" in spot.text
 
 
 def test_heartbeats_keep_a_slow_start_going_and_silence_ends_a_trace(monkeypatch):

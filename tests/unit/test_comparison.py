@@ -78,7 +78,7 @@ def test_the_cause_that_costs_most_leads_whatever_the_order_of_findings():
         "  Why    40 steps/s against 10\n"
         "  Gone   slow: It is sync-bound (sync-bound)\n"
         "  Gone   slow: It is input-starved (input-starved)\n\n"
-        "CAUSE    slow stalls waiting for input\n"
+        "CAUSE    slow stalls waiting for the host\n"
         "  Gap    slow is behind fast: GPU busy 20% against 80%, 10 steps/s against 40\n"
         "  Cost   About 65% of its wall time\n"
         "  Why    Host stalls take 66% of its time, against 4% in fast\n"

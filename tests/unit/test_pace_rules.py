@@ -108,8 +108,9 @@ def test_a_short_trace_proves_nothing():
     assert not ours(Job(training(load_ms=100), seconds=1.5))
 
 
-def test_stalls_that_end_in_no_upload_are_not_called_input():
-    (finding,) = ours(Job(training(load_ms=100, upload_mb=0)))
+@pytest.mark.parametrize("upload_mb", [0, 19])
+def test_stalls_are_not_called_input_for_ending_in_an_upload(upload_mb):
+    (finding,) = ours(Job(training(load_ms=100, upload_mb=upload_mb)))
     assert "waits for the host" in finding.title
     assert "DataLoader" not in finding.fix
 
@@ -133,7 +134,7 @@ def test_without_nvml_a_sure_stall_is_given_as_a_lower_bound():
         job.work(50_000)
 
     (finding,) = ours(Job(step), nvml=False)
-    assert "waits for input at least" in finding.title
+    assert "waits for the host at least" in finding.title
 
 
 def finding_with(rule, job, **process):
@@ -143,26 +144,23 @@ def finding_with(rule, job, **process):
 
 
 @pytest.mark.parametrize(
-    ("host", "own", "evidence", "fix"),
+    ("host", "own", "cause", "evidence", "fix"),
     [
-        ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), "the CPU", "pin_memory=True). This container may use 8 CPUs"),
-        ({"cpus": 16, **READS}, (0.3, 4, 3.9), "the CPU", "Add workers: DataLoader(num_workers=8"),
-        ({"cpus": 2}, (1.0, 0, 0), "the CPU", "num_workers=2"),
-        ({"cpus": 4}, (0.3, 4, 3.6), "4 worker processes", "already fill the CPUs"),
-        (READS, (0.3, 4, 0.4), "the disk: the container read 90.0 MiB/s", "local SSD"),
-        (RECEIVES, (0.3, 4, 0.4), "the network", "Cache the data"),
-        ({"network_sent_bytes_per_s": 40 * MIB, **RECEIVES}, (0.3, 4, 0.1), "Little", "Add workers"),
-        ({"host_network": True, **RECEIVES}, (0.3, 4, 0.1), "Little", "Add workers"),
-        ({"shm_used_bytes": 60 * MIB, "shm_total_bytes": 64 * MIB}, (0.3, 4, 0.1), "/dev/shm holds", "medium: Memory"),
+        ({"cpus": 16, **READS}, (0.3, 4, 3.9), "loader", "probably held up by the CPU", "in 8 processes"),
+        ({"cpus": 4}, (0.3, 4, 3.6), "loader", "4 worker processes", "More workers will not help with 4 CPUs"),
+        ({"cpus": 64, "cpu_limit_cores": 8}, (1.0, 0, 0), None, "has no workers", "not known"),
+        (READS, (0.3, 4, 0.4), None, "read 90.0 MiB/s from disk", "not known"),
+        (RECEIVES, (0.3, 4, 0.4), None, "downloaded 40.0 MiB/s", "not known"),
     ],
 )
-def test_the_fix_fits_what_holds_the_loader_up(host, own, evidence, fix):
+def test_without_stacks_only_workers_that_are_flat_out_show_a_slow_loader(host, own, cause, evidence, fix):
     summary = summarize(records(STARVED))
     cores, workers, workers_cores = own
     process = replace(
         summary.processes[0], host=ProcessHost(cpu_used_cores=cores, workers=workers, workers_cpu_cores=workers_cores)
     )
     (finding,) = input_starved.check(Evidence(replace(summary, host=HostSummary(**host), processes=(process,))))
+    assert finding.cause == cause
     assert evidence in " ".join(finding.evidence)
     assert fix in finding.fix
 

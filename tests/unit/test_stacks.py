@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gpudebug.analysis.aggregate.stacks import own_frame
+from kubectl_gpudebug.analysis.catalog.user_code import own_frame
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
 from kubectl_gpudebug.analysis.summarize import summarize
 from kubectl_gpudebug.records.events import EventFlag
@@ -106,6 +106,8 @@ def test_the_usual_line_survives_thousands_of_rare_ones():
         ([f"{LIB}/queue.py", f"{SITE}/torch/utils/data/dataloader.py", "/app/train.py", "/app/main.py"], 2),
         (["<frozen posixpath>", "/tmp/torchinductor_root/ab/cab.py", "/tmp/ipykernel_7/123.py"], 2),
         ([f"{LIB}/threading.py", "/usr/lib/python3/dist-packages/vllm/core.py", "/usr/local/bin/vllm"], 1),
+        ([f"{SITE}/yaml/dump.py", f"{SITE}/ours/log.py", f"{SITE}/ours/train.py", f"{SITE}/click/core.py"], 1),
+        ([f"{SITE}/yaml/dump.py", "/app/train.py"], 1),
         ([f"{LIB}/selectors.py", f"{LIB}/socketserver.py"], 0),
     ],
 )

@@ -162,7 +162,10 @@ def test_a_busy_gpu_that_nobody_feeds_shows_a_wait_from_before_the_attach(worker
 def test_the_rank_that_the_others_wait_for_is_named():
     [finding] = findings(trace("barrier", "loader", "barrier", busy=100))
 
-    assert finding.evidence[0] == "Process 42 has stayed at train.py:1 (main) for 14 s; 2 other processes are in a sync"
+    assert (
+        finding.evidence[0]
+        == "Process 42 has stayed at train.py:1 (main), in dataloader.py:1 (_try_get_data) for 14 s; 2 other processes are in a sync"
+    )
 
 
 def stalling(stack, *, kernel="gemm", graphs=0, stall_pct=60.0, **facts):

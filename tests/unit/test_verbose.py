@@ -115,7 +115,9 @@ def test_requests_are_logged_without_credentials_and_nothing_else_changes(tmp_pa
 def test_the_agents_lines_are_shown_as_masked_text_and_are_not_passed_on(verbose, capsys):
     verbose()
     line = LogLine("train.py --token planted \x1b[2J\nTracing %s")
-    agent = Agent(Hello(PROTOCOL, "1", sends_log=True), line, START, line, TraceEnd("duration"))
+    agent = Agent(
+        Hello(PROTOCOL, "1", sends_log=True, reads_thread_states=True), line, START, line, TraceEnd("duration")
+    )
 
     assert [type(record) for record in traced(agent)] == [Target, TraceStart, TraceEnd]
     printed, said = capsys.readouterr()

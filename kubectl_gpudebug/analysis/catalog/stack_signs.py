@@ -69,7 +69,7 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
 )
 
 _DATA = r"(?:batch|sample|shard|image|img|example|data|record|clip|frame|chunk|audio|video|row|input|tile|window)e?s?"
-# For the user's own functions: a pattern that the words of the name match, with its class's, and one that they must not.
+# For the user's own functions: a pattern for the words of the name, with its class's, and one that rules it out.
 NAME_SIGNS: tuple[tuple[Meaning, str, str], ...] = (
     (
         "checkpoint",

@@ -94,8 +94,8 @@ FIXES: tuple[tuple[StallKind, str, str], ...] = (
     (
         "evaluation",
         rf"{_LIGHTNING}loops/evaluation_loop\.py:",
-        "Validate less often or on less, with Trainer(val_check_interval=..., limit_val_batches=...). Or make that line "
-        "cheaper.",
+        "Validate less often or on less, with Trainer(val_check_interval=..., limit_val_batches=...). Or make that "
+        "line cheaper.",
     ),
     ("evaluation", "", f"Evaluate less often or on less, or move the metric's work {_OFF_THE_LOOP}."),
     (

@@ -22,9 +22,9 @@ _LIBRARIES = {
     "megatron", "transformer_engine", "flash_attn", "flashinfer", "vllm", "sglang", "ray", "numpy", "scipy", "pandas",
     "sklearn", "PIL", "cv2", "av", "albumentations", "webdataset", "fsspec", "botocore", "urllib3", "requests", "tqdm",
     "wandb", "hydra", "IPython", "ipykernel", "tornado", "traitlets", "uvicorn", "zmq", "anyio", "starlette", "fastapi",
-    "gunicorn", "aiohttp", "uvloop", "flask", "werkzeug", "grpc", "httpx", "httpcore", "boto3", "s3transfer", "jax", "flax",
-    "orbax", "tensorflow", "keras", "tensorboard", "mlflow", "click", "typer", "fire", "absl", "jsonargparse", "sympy",
-    "multiprocess", "joblib", "pyarrow", "h5py", "safetensors", "torchmetrics", "huggingface_hub", "psutil", "debugpy",
+    "gunicorn", "aiohttp", "uvloop", "flask", "werkzeug", "grpc", "httpx", "httpcore", "boto3", "s3transfer", "jax",
+    "flax", "orbax", "tensorflow", "keras", "tensorboard", "mlflow", "click", "typer", "fire", "absl", "jsonargparse",
+    "sympy", "multiprocess", "joblib", "pyarrow", "h5py", "safetensors", "torchmetrics", "huggingface_hub", "debugpy",
 }  # fmt: skip
 """A profile cuts site-packages off its paths, so these are told from the user's code by name. Nor are they a job."""
 

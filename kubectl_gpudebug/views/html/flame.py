@@ -46,7 +46,7 @@ def flame_graph(summary: Summary) -> list[Box]:
 
 def _paths(stalls: StallCause) -> Iterator[tuple[list[_Label], float]]:
     """A wait for another thread, or for workers, is drawn as what they were doing."""
-    top = [(stalls.cause or "unknown", "stall")]
+    top: list[_Label] = [(stalls.cause or "unknown", "stall")]
     stacks: list[tuple[Stack, int]] = list(stalls.stacks)
     if awaited := stalls.awaited:
         top.append((f'thread "{awaited.thread}"' if awaited.thread else "workers", "stall"))

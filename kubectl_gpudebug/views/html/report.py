@@ -21,7 +21,7 @@ from kubectl_gpudebug.views import gpu_time, tables, wording
 from kubectl_gpudebug.views.explanation import print_explanation
 from kubectl_gpudebug.views.grid import Cell, Column, Grid
 from kubectl_gpudebug.views.html import charts, flame
-from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors
+from kubectl_gpudebug.views.noise import notable_blind_spots, real_errors, stalls_matter
 
 _MAX_ROWS = 100
 _MAX_TEXT = 4096
@@ -61,7 +61,7 @@ def html_report(summary: Summary, spans: Sequence[Span]) -> str:
         basis=wording.time_basis(summary.time),
         shares=_shares(summary),
         charts=[chart for chart in charts.charts(spans, summary.gpus) if not (of_ranks and chart.kind == "stall")],
-        flame=flame.flame_graph(summary),
+        flame=flame.flame_graph(summary) if stalls_matter(summary) else (),
         row_height=flame.ROW_HEIGHT,
         blind_spots=notable_blind_spots(summary.blind_spots),
         ticks=charts.ticks(spans),

@@ -5,6 +5,7 @@ For each line of stdin it runs a fixed job, and prints its time, its launches an
 
 import argparse
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -20,6 +21,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--workers", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--steps", type=int, default=80, help="in an epoch; a step takes 40 ms of the GPU")
+    parser.add_argument("--load-ms", type=float, default=0, help="for which each step waits for a pool of workers")
     options = parser.parse_args(arguments)
     ranks = [start_rank(rank, options) for rank in range(options.ranks)]
     for _, replies in ranks:
@@ -56,10 +58,24 @@ def start_rank(rank: int, options: argparse.Namespace) -> tuple:
         print(file=out, flush=True)
         for _ in os.fdopen(commands[0]):
             time.sleep(0.05 * rank)  # ranks drift apart, and two cores would otherwise time their queue
-            fork_ms = [each for _ in range(options.epochs) for each in epoch(step, options)]
+            run = starved_epoch if options.load_ms else epoch
+            fork_ms = [each for _ in range(options.epochs) for each in run(step, options)]
             print(json.dumps(fork_ms), file=out, flush=True)
     finally:
         os._exit(0)
+
+
+def load_sample(duration_ms: float) -> None:
+    sum(range(_HOST_WORK))
+    time.sleep(duration_ms / 1000)
+
+
+def starved_epoch(step, options: argparse.Namespace) -> list[float]:
+    with multiprocessing.get_context("fork").Pool(options.workers) as pool:
+        for _ in range(options.steps + 1):
+            pool.map(load_sample, [options.load_ms] * 4, chunksize=1)
+            step()
+    return []
 
 
 def epoch(step, options: argparse.Namespace) -> list[float]:

@@ -21,7 +21,7 @@ def main():
     model = nn.Sequential(nn.Linear(16384, 64), nn.ReLU(), nn.Linear(64, 10)).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     loader = DataLoader(Images(), batch_size=16, num_workers=int(sys.argv[1]))
-    for step, images in enumerate(loader):  # the wait for a worker
+    for step, images in enumerate(loader):
         optimizer.zero_grad()
         model(images.cuda()).sum().backward()
         optimizer.step()

@@ -1,6 +1,7 @@
 """What holds a job's loading up, and what would cure that within the CPUs that it has."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,7 +23,10 @@ _BY_STATE: dict[str | None, Source] = {"running": "CPU", "reading": "disk", "soc
 _DATA_LOADER = re.compile(r"/torch/utils/data/dataloader\.py:|DataLoaderIter")
 _WAITS_FOR_WORKERS = re.compile(r"dataloader\.py:.*_get_data$|_MultiProcessingDataLoaderIter")
 _RESTARTS_WORKERS = re.compile(r"/multiprocessing/popen_\w+\.py:|_shutdown_workers$")
-_CHEAPER = "cheaper, or do its work ahead of time or on the GPU"
+_NEARER: dict[Source | None, str] = {
+    "disk": " Or put the data on faster storage, such as a local SSD.",
+    "network": " Or cache the data locally.",
+}
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,8 @@ class Loading:
 
     @property
     def source(self) -> Source | None:
-        loader = self.stalls and (self.stalls.awaited or self.stalls)
-        if loader and loader.state and (self.stalls and self.stalls.awaited or not self._shows(_WAITS_FOR_WORKERS)):
-            return _BY_STATE.get(loader.state, "waits")
+        if self._loaders_state:
+            return _BY_STATE.get(self._loaders_state, "waits")
         if self._waits_for_disk:
             return "disk"
         if (self._cores_per_worker if self._workers else self.own.cpu_used_cores or 0) >= SATURATED_CORES:
@@ -50,49 +53,48 @@ class Loading:
         disk, network = self.host.disk_read_bytes_per_s or 0, downloaded_bytes_per_s(self.host)
         return ("disk" if disk > network else "network") if max(disk, network) >= LEAST_BYTES_PER_S else None
 
-    def evidence(self) -> list[str]:
-        facts = [cpu_use(self.own, self._workers), *traffic(self.host)]
-        source = {"CPU": "the CPU", "disk": "the disk", "network": "the network"}.get(self.source or "")
-        seen = self.stalls and (self.stalls.awaited or self.stalls).state
-        lead = f"{'Loading is' if seen else 'Loading is probably'} held up by {source}: " if source else ""
-        lines = [units.capitalized(lead + "; ".join(filter(None, facts)))]
+    def evidence(self) -> Iterator[str]:
+        parts = ["; ".join(filter(None, (cpu_use(self.own, self._workers), *traffic(self.host))))]
+        if self.source not in (None, "waits"):
+            parts.insert(0, f"Loading is {'' if self._loaders_state else 'probably '}held up by the {self.source}")
+        yield units.capitalized(": ".join(filter(None, parts)))
         if self._shm_is_full:
-            lines.append(
-                f"/dev/shm holds {units.size(self.host.shm_used_bytes)} of {units.size(self.host.shm_total_bytes)}"
-            )
-        return [line.rstrip(": ") for line in lines if line]
+            yield f"/dev/shm holds {units.size(self.host.shm_used_bytes)} of {units.size(self.host.shm_total_bytes)}"
 
     def fix(self) -> str:
         shm = " Workers pass batches through /dev/shm: mount a larger emptyDir with medium: Memory there."
         return self._fix() + shm * self._shm_is_full
 
     def _fix(self) -> str:
-        source, workers, cpus = self.source, self._workers, self._cpus
+        workers, cpus = self._workers, self._cpus
         if self._share_of(_RESTARTS_WORKERS) >= LEAST_RESTART_SHARE and self._uses_data_loader:
             return f"The workers are started anew for each epoch. Keep them: {self._settings[1]}."
-        line = "that line" if self.stalls else "each sample"
-        wanted = max(4, 2 * (workers or 0))
-        room = max(1, int(cpus / self.ranks)) if cpus else wanted
         if workers is None:  # a profile shows that there are some, but not how many, nor the CPUs
-            return f"The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample {_CHEAPER}."
-        if source in ("CPU", None):
-            if cpus and (room <= workers or cpus <= 1):
-                idle_at_times = workers and not self._uses_data_loader and self._cores_per_worker < SATURATED_CORES
-                ahead = (
-                    "Ask for the next batch before this one is used, so that the GPU works meanwhile. "
-                    if idle_at_times
-                    else ""
-                )
-                more = "raise resources.limits.cpu" if cpus == self.host.cpu_limit_cores else "find it more CPUs"
-                return f"{ahead}Make {line} {_CHEAPER}. More workers will not help with {_cpus(cpus)} to run on, unless you {more}."
-            may_use = f" The job may use {_cpus(cpus)}." if cpus else ""
-            return f"{self._in_parallel(min(wanted, room))}.{may_use} Or make {line} {_CHEAPER}."
-        why = " They mostly wait, so there can be more of them than CPUs." * (wanted > room)
-        nearer = {
-            "disk": " Or put the data on faster storage, such as a local SSD.",
-            "network": " Or cache the data locally.",
-        }
-        return f"{self._in_parallel(wanted)}.{why}{nearer.get(source or '', '')}"
+            return (
+                "The loader's workers do not keep up. Raise num_workers if CPUs are free, or make each sample cheaper."
+            )
+        wanted = max(4, 2 * workers)
+        room = max(1, int(cpus / self.ranks)) if cpus else wanted
+        if self.source not in ("CPU", None):
+            why = " They mostly wait, so there can be more of them than CPUs." * (wanted > room)
+            return f"{self._in_parallel(wanted)}.{why}{_NEARER.get(self.source, '')}"
+        cheaper = f"{'that line' if self.stalls else 'each sample'} cheaper, or do its work ahead of time or on the GPU"
+        if not cpus:
+            return f"{self._in_parallel(wanted)}. Or make {cheaper}."
+        may_use = f"{_cpus(cpus)}{f' for {self.ranks} ranks' * (self.ranks > 1)}"
+        if room > workers and cpus > 1:
+            return f"{self._in_parallel(min(wanted, room))}. The job may use {may_use}. Or make {cheaper}."
+        rests = workers and not self._uses_data_loader and self._cores_per_worker < SATURATED_CORES
+        ahead = "Ask for the next batch before this one is used, so that the GPU works meanwhile. " if rests else ""
+        more = "raise resources.limits.cpu" if cpus == self.host.cpu_limit_cores else "find it more CPUs"
+        return f"{ahead}Make {cheaper}. More workers will not help with {may_use}, unless you {more}."
+
+    @property
+    def _loaders_state(self) -> str | None:
+        """Of the thread or the workers that load, if they were sampled."""
+        if self.stalls and self.stalls.awaited:
+            return self.stalls.awaited.state
+        return self.stalls.state if self.stalls and not self._shows(_WAITS_FOR_WORKERS) else None
 
     def _in_parallel(self, count: int) -> str:
         setting = self._settings[0].format(workers=count)
@@ -163,7 +165,8 @@ def traffic(host: HostSummary) -> list[str]:
 
 def cpu_use(own: ProcessHost, workers: int | None) -> str:
     if workers:
-        return f"{units.counted(workers, 'worker process', 'worker processes')} used {units.cores(own.workers_cpu_cores)} CPUs"
+        who = units.counted(workers, "worker process", "worker processes")
+        return f"{who} used {units.cores(own.workers_cpu_cores)} CPUs"
     if own.cpu_used_cores is None:
         return ""
     used = f"the process used {units.cores(own.cpu_used_cores)} CPUs"
