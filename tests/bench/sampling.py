@@ -22,7 +22,7 @@ def children_cpu_s():
 
 
 def traced(job, stacks):
-    """The job's time, the share of a core that the agent and all its children took from start to exit, and the trace."""
+    """The job's time, the share of a core that the agent and its children took from start to exit, and the trace."""
     before_s, began_s = children_cpu_s(), time.monotonic()
     with Trace(job.pid, max_overhead_pct=5.0, trust_nvml=True, stacks=stacks) as trace:
         elapsed_s = job.ask("")["elapsed_s"]

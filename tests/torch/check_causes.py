@@ -61,7 +61,7 @@ def test_the_same_job_without_a_fault_is_healthy(explain):
     assert explain("faults.py", "none") == ("healthy", [])
 
 
-# Written by a model that had not seen the rules, and model-labelled: the kernels' length, the cause and its place.
+# Written without sight of the rules, and model-labelled: the kernels' length, the cause and its place.
 SECOND = {
     "birds.py": (2_000_000, "loader", "Birds.__getitem__"),
     "headlines.py": (2_000_000, None, None),

@@ -164,7 +164,8 @@ def test_the_rank_that_the_others_wait_for_is_named():
 
     assert (
         finding.evidence[0]
-        == "Process 42 has stayed at train.py:1 (main), in dataloader.py:1 (_try_get_data) for 14 s; 2 other processes are in a sync"
+        == "Process 42 has stayed at train.py:1 (main), in dataloader.py:1 (_try_get_data) for 14 s; "
+        "2 other processes are in a sync"
     )
 
 

@@ -9,5 +9,5 @@ def align(hypothesis, reference):
 
 
 def error_rate(hypotheses, references):
-    errors = sum(align(h, r) for h, r in zip(hypotheses, references))
+    errors = sum(align(h, r) for h, r in zip(hypotheses, references, strict=True))
     return errors / sum(map(len, references))
