@@ -1,4 +1,4 @@
-"""A lookup that cannot hang the shell, write on its line or ask a question."""
+"""A lookup that cannot hang the shell, write on its line or ask a question: a child process, ended when it is late."""
 
 import contextlib
 import os
