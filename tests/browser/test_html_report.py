@@ -4,6 +4,8 @@ from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.summarize import Fold
 from kubectl_gpudebug.views.html.report import html_report
 from tests.browser.chromium import Page
+from tests.unit.sampled_job import explained
+from tests.unit.test_stall_views import TWO_CAUSES
 from tests.unit.traces import training
 
 MARKUP = (
@@ -11,6 +13,16 @@ MARKUP = (
     "<a href=javascript:alert(1)>a</a>{{7*7}}&lt;<!--"
 )
 HOSTILE = f"{MARKUP}\u202e\0\x1b[2J{'W' * 600}"
+
+
+def test_the_flame_graph_is_drawn_to_scale(tmp_path):
+    (path := tmp_path / "report.html").write_text(html_report(explained(TWO_CAUSES, workers=2), ()))
+
+    with Page(path) as page:
+        width = "document.querySelector('{}').getBoundingClientRect().width".format
+        assert 0.7 < page.evaluate(width(".flame rect")) / page.evaluate(width(".flame")) < 0.8
+        assert page.evaluate("document.querySelectorAll('script').length") == 0
+        assert page.events("Log.entryAdded") == []
 
 
 def test_hostile_names_stay_text_in_a_styled_page_that_loads_and_runs_nothing(tmp_path):

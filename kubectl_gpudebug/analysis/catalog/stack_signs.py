@@ -60,7 +60,8 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
         ANY_DEPTH,
         r"/PIL/.*[:.](?:open|load|convert|resize)$|/numpy/lib/_?npyio\w*\.py:(?:load|genfromtxt)|/pandas/io/.*:read_"
         r"|/torch/serialization\.py:load$|/(?:h5py|soundfile|librosa|decord|albumentations|pyarrow/parquet)[/.]"
-        r"|/torchvision/(?:io|transforms|datasets)/|/torchaudio/_?backend/",
+        r"|/torchvision/(?:io|transforms|datasets)/|/torchaudio/_?backend/"
+        r"|/transformers/(?:.*/)?(?:(?:image|video)_processing|feature_extraction)_",
     ),
     ("network", ANY_DEPTH, r"/(?:requests|urllib3?|httpx|botocore|grpc)/|/(?:http/client|socket|ssl)\.py:"),
     ("child", _NEAR, r"/subprocess\.py:"),

@@ -56,14 +56,14 @@ def whereabouts(stalls: StallCause) -> Iterator[str]:
         if place := line_to_look_at(stalls):
             yield f"The collection was {'called' if 'gc.collect' in place else 'set off'} at {place}"
     elif awaited and stalls.cause == "gil":
-        yield f'The thread "{awaited.thread}" held the GIL {_at(awaited.sites, awaited.samples)}'
+        yield f'The thread "{awaited.thread}" held the GIL {at_sites(awaited.sites, awaited.samples)}'
         yield f"The launching thread was waiting for it in {units.counted(stalls.samples, 'sample')}"
     elif awaited:
         who = f'The thread "{awaited.thread}" was' if awaited.thread else "Its workers were"
-        yield f"{who} {_at(awaited.sites, awaited.samples)}{_mostly(awaited.state)}"
-        yield f"Meanwhile the launching thread waited {_at(stalls.sites, stalls.samples)}"
+        yield f"{who} {at_sites(awaited.sites, awaited.samples)}{_mostly(awaited.state)}"
+        yield f"Meanwhile the launching thread waited {at_sites(stalls.sites, stalls.samples)}"
     elif stalls.sites:
-        yield f"The thread was {_at(stalls.sites, stalls.samples)}{_mostly(stalls.state)}"
+        yield f"The thread was {at_sites(stalls.sites, stalls.samples)}{_mostly(stalls.state)}"
     elif state:
         yield f"The thread was {state} in most of {units.counted(stalls.samples, 'sample')}"
     if stalls.typical_ns >= LONG_STALL_NS and (stalls.written_bytes_per_s or 0) >= LEAST_DATA_BYTES_PER_S:
@@ -88,6 +88,6 @@ def _mostly(state: str | None) -> str:
     return f", mostly {STATES[state]}" if state in STATES and state != "lock" else ""
 
 
-def _at(sites: Sequence[Site], samples: int) -> str:
+def at_sites(sites: Sequence[Site], samples: int) -> str:
     shown = [site for at, site in enumerate(sites[:2]) if not at or site.share_pct >= _LEAST_SECOND_SITE_PCT]
     return ", and ".join(f"at {site.quoted} ({site.samples} of {units.counted(samples, 'sample')})" for site in shown)

@@ -141,7 +141,11 @@ def _without_cause(feeder: Feeder, summary: Summary) -> Finding:
         lines = [_stalls(feeder), *loading.evidence()]
         finding = feeder.finding(RULE.id, _title("input", cost_pct, feeder), lines, loading.fix(), cost_pct, "loader")
         return feeder.noting_cpu_waits(finding, summary.host)
-    lines = [f"The thread was at {site.quoted} in {units.percent(site.share_pct)} of the samples" for site in sites[:2]]
+    lines = (
+        [f"The thread was {sentences.at_sites(sites, round(100 * sites[0].samples / sites[0].share_pct))}"]
+        if sites
+        else []
+    )
     lines += [
         _stalls(feeder),
         units.capitalized("; ".join(filter(None, (cpu_use(loading.own, loading.own.workers), *traffic(loading.host))))),
