@@ -26,6 +26,7 @@ from kubectl_gpudebug.analysis.rules.slowdowns import input_starved
 from kubectl_gpudebug.text import units
 
 MOST_IDLE_PCT = 30.0
+MOST_LONE_STALL_PCT = 20.0
 
 _SEVERITY_ORDER = ("critical", "warning", "info")
 _FROM_THE_NODE = "A suspect can see this debugger in its pod; to look again from outside it, add --via node."
@@ -93,7 +94,7 @@ def conclude(summary: Summary, found: Collection[Finding]) -> Summary:
     findings = tuple(_once_for_all_ranks(with_idle_account(sorted(shown, key=importance), summary.steady)))
     if any(finding.severity != "info" for finding in findings):
         return replace(summary, verdict="problem", findings=findings)
-    doubt = _doubt(summary, {finding.id for finding in findings})
+    doubt = _doubt(summary, {finding.id for finding in findings}) or _lone_stall_doubt(findings)
     verdict: Verdict = "inconclusive" if doubt else "healthy"
     return replace(
         summary, verdict=verdict, inconclusive_reason=doubt, next_step=_next_step(summary, findings), findings=findings
@@ -155,6 +156,11 @@ def _doubt(summary: Summary, found: set[str]) -> str | None:
         why = "for a reason that may not last" if explained else "and the calls do not show why"
         return f"The GPU was idle {units.percent(idle_pct)} of the time, {why}"
     return _entry_only_doubt(summary)
+
+
+def _lone_stall_doubt(findings: Iterable[Finding]) -> str | None:
+    lost_pct = max((each.cost_pct or 0 for each in findings if each.id == input_starved.RULE.id), default=0)
+    return f"One stall took {units.percent(lost_pct)} of the trace" if lost_pct >= MOST_LONE_STALL_PCT else None
 
 
 def _entry_only_doubt(summary: Summary) -> str | None:

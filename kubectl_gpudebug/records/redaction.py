@@ -26,22 +26,21 @@ _PATTERNS = tuple(
     )
 )
 
-_STRING = r"""[bfr]*(?:"[^"]*"?|'[^']*'?)"""
-_IN_CODE = tuple(
-    re.compile(pattern)
-    for pattern in (
-        # A string that is assigned to a secret's name, or follows it as an argument, or a pair of them.
-        rf"""(?i)({_SECRET_WORD}["'\]]*(?: *: *\w+)? *(?:==?|,|\() *)\(?{_STRING}(?:, *{_STRING})?""",
-        # A long string of letters and digits, as keys are.
-        r"""(["'])(?=[\w+=/-]*\d)(?=[\w+=/-]*[A-Za-z])(?!/)[\w+=/-]{24,}(?=["']|$)""",
-    )
-)
+# In code a secret is a string, so only strings that are plainly harmless are kept.
+_STRING_OR_COMMENT = re.compile(r"""(["'])((?:\\.|(?!\1).)*)\1?|#.*""")
+_HARMLESS = re.compile(r"[A-Za-z_./ -]{0,24}|[\d.]{1,6}|(?:cuda:|b?float|u?int|utf-)\d\d?")
+_ABOUT_SECRETS = re.compile(r"(?i)token(?!i[sz])|secret|pass|pw|key|credential|auth|cookie|login|connect|sign|hook")
 
 
 def hide_secrets_in_code(line: str) -> str:
-    for pattern in _IN_CODE:
-        line = pattern.sub(r"\1***", line)
-    return hide_secrets(line)
+    """Comments go too."""
+    code = _STRING_OR_COMMENT.sub(lambda match: match[0] if match[1] else "", line).rstrip()
+    wary = _ABOUT_SECRETS.search(code)
+
+    def masked(string: re.Match[str]) -> str:
+        return string[0] if _HARMLESS.fullmatch(string[2]) and not wary else f"{string[1]}***{string[1]}"
+
+    return _STRING_OR_COMMENT.sub(masked, code)
 
 
 def hide_secrets(text: str) -> str:

@@ -47,13 +47,11 @@ class WorkerStacks(Record, frozen=True):
 
 
 class SourceLine(Fact, frozen=True):
-    """The text of a line of the user's code that a stack has shown."""
+    """The text of a line of the user's code that a stack has shown. The agent has masked its strings."""
 
     file: str
     line: int
     text: str
-
-    may_hold_secrets = True
 
     def key(self) -> tuple[int | None, object]:
         return None, (self.file, self.line)

@@ -111,7 +111,7 @@ def workers_in(records):
 
 
 def test_the_worker_that_its_parent_waits_for_is_read_with_its_line(start):
-    load = "def load(): time.sleep(600) if 'hunter2' else 0  # slow"
+    load = "def load(): time.sleep(600) or None  # slow"
     status = start(load, "pool = multiprocessing.get_context('fork').Pool(3)", "pool.apply(load)")
     line = SourceLine(str(Path(f"/proc/{status.pid}/cwd").resolve() / "job.py"), 2, load.partition("  #")[0])
     worker = workers_in(watch(status, lambda records: line in records))[-1]
@@ -139,9 +139,9 @@ def test_a_process_that_stalls_weighs_more_than_one_that_does_not():
 @pytest.mark.parametrize(
     ("content", "text"),
     [
-        (b"\xef\xbb\xbfpass\r\nx = '\xc3\xa9'\r\n", "x = '\xe9'"),
-        (b"# coding: latin-1\n\tx = '\xe9'", "x = '\xe9'"),
-        (b"\x0cpass\nlogin(token = 'hunter2')", "login(token = ***)"),
+        (b"\xef\xbb\xbfpass\r\nx = \xc3\xa9\r\n", "x = \xe9"),
+        (b"# coding: latin-1\n\tx = \xe9", "x = \xe9"),
+        (b"\x0cpass\nlogin(token = 'hunter2')", "login(token = '***')"),
         (b"pass\nx = '\xff'", None),
         (b"# coding: nonsense\npass", None),
         (b"pass", None),

@@ -7,13 +7,20 @@ from msgspec.structs import replace
 
 import kubectl_gpudebug
 from kubectl_gpudebug.analysis.catalog.outside_a_pod import REWORDINGS
+from kubectl_gpudebug.analysis.comparison.answer import compare_summaries
 from kubectl_gpudebug.records.trace import Target
 from tests.unit.sampled_job import LOOP, SampledJob, explained, pause, thread
 
 GET = ("lib/threading.py:1:Condition.wait", "lib/queue.py:1:Queue.get")
 NEXT = "site/torch/utils/data/dataloader.py:1:_BaseDataLoaderIter.__next__"
 FROM_WORKERS = (*GET, "site/torch/utils/data/dataloader.py:1:_MultiProcessingDataLoaderIter._try_get_data", NEXT, LOOP)
-IN_A_WORKER = ("site/torch/utils/data/_utils/worker.py:1:_worker_loop", "lib/multiprocessing/process.py:1:run", LOOP)
+FETCH = "site/torch/utils/data/_utils/fetch.py:1:_MapDatasetFetcher.fetch"
+IN_A_WORKER = (
+    FETCH,
+    "site/torch/utils/data/_utils/worker.py:1:_worker_loop",
+    "lib/multiprocessing/process.py:1:run",
+    LOOP,
+)
 FROM_A_POOL = ("lib/threading.py:1:Event.wait", "lib/multiprocessing/pool.py:1:ApplyResult.get", LOOP)
 IN_A_POOL = ("lib/multiprocessing/pool.py:1:worker", "lib/multiprocessing/process.py:1:run", LOOP)
 POST = ("lib/socket.py:1:readinto", "lib/http/client.py:1:getresponse", "site/requests/api.py:1:post")
@@ -22,7 +29,7 @@ TRAINER = ("site/transformers/trainer.py:1:Trainer.train", LOOP)
 FIT = ("site/lightning/pytorch/trainer/trainer.py:1:Trainer.fit", LOOP)
 ITEM = "/app/data.py:8:Clips.__getitem__"
 SOURCE = {"/app/train.py:31": "with self.lock:", "/app/train.py:32": "gc.collect()", "/app/train.py:33": "y = mix(x)"}
-SOURCE |= {"/app/train.py:34": "for x, y in feed():"}
+SOURCE |= {"/app/train.py:10": "for x, y in feed():", "/app/train.py:34": "for name in tally(loss):"}
 HOG = thread("/app/stats.py:7:ship", name="uploader", tid=42)
 HOLDER = thread("/app/ema.py:9:publish", state="socket", name="ema", tid=42)
 HEARTBEAT = thread("/app/beat.py:3:beat", state="sleep", name="beat", tid=43)
@@ -70,7 +77,7 @@ CAUSES = {
         *("tokenizer", "train.py:20 (main), in tokenization_utils_base.py:1", "Tokenise once"),
     ),
     "a dataset": (pause(50, thread(ITEM, NEXT, LOOP)), "loader", "data.py:8", "DataLoader(num_workers=4,"),
-    "a generator": (pause(50, thread("/app/f.py:2:feed", "/app/train.py:34:main")), "loader", "f.py:2", "processes"),
+    "a generator": (pause(50, thread("/app/f.py:2:feed", "/app/train.py:10:main")), "loader", "f.py:2", "processes"),
     "a download": (
         pause(50, thread(*POST, "/app/data.py:3:fetch_shard", LOOP, state="socket")),
         *("loader", "data.py:3", "other threads"),
@@ -79,6 +86,37 @@ CAUSES = {
     "a prefetching thread": (
         pause(50, thread(*GET, LOOP, state="lock"), thread("/app/x.py:3:run", name="feeder", tid=42)),
         *("loader", 'thread "feeder", x.py:3', "ahead"),
+    ),
+    "a loop after the step": (
+        pause(50, thread("/app/f.py:2:tally", "/app/train.py:34:main")),
+        "host-work",
+        "f.py:2",
+        "cheaper",
+    ),
+    "resizing the output": (
+        pause(50, thread("site/PIL/Image.py:1:Image.resize", "/app/f.py:2:put", LOOP)),
+        "host-work",
+        "f.py:2",
+        "cheaper",
+    ),
+    "decoding the output": (
+        pause(50, thread("site/transformers/tokenization_utils_base.py:1:Base.batch_decode", LOOP)),
+        "tokenizer",
+        "train.py:20",
+        "Decode the output",
+    ),
+    "a snapshot of figures": (pause(50, thread("/app/f.py:2:take_snapshot", LOOP)), "host-work", "f.py:2", "cheaper"),
+    "an await": (
+        pause(50, thread("lib/selectors.py:1:select", "lib/asyncio/runners.py:1:run", LOOP, state="events")),
+        "blocking-call",
+        "train.py:20",
+        "its line is not known",
+    ),
+    "an iterable dataset": (
+        pause(50, thread(ITEM, FETCH.replace("Map", "Iterable"), NEXT, LOOP)),
+        "loader",
+        "data.py:8",
+        "split among them",
     ),
     "saving": (pause(50, thread(SAVE, LOOP)), "checkpoint", "train.py:20", "async_save"),
     "activation checkpointing": (
@@ -155,6 +193,55 @@ def test_workers_that_are_forked_for_each_epoch_are_to_be_kept():
     assert "persistent_workers=True" in only(explained(SampledJob(pause(50, forking)))).fix
 
 
+@pytest.mark.parametrize(
+    "places",
+    [("/app/data.py:3:setup", *IN_A_WORKER[1:]), ("/app/train.py:1:<module>", "lib/multiprocessing/spawn.py:1:_main")],
+    ids=["worker_init_fn", "spawn"],
+)
+def test_workers_that_are_still_starting_are_to_be_kept_and_not_multiplied(places):
+    assert with_workers(thread(*places), workers=2).fix.endswith("Keep them: persistent_workers=True.")
+
+
+def test_the_rest_of_a_function_that_decodes_images_is_loading_too():
+    decoding = thread("site/PIL/ImageFile.py:1:ImageFile.load", "/app/f.py:2:grab", LOOP)
+    resizing = thread("site/PIL/Image.py:1:Image.resize", "/app/f.py:3:grab", LOOP)
+
+    assert only(explained(SampledJob(pause(15, decoding), pause(35, resizing)))).cause == "loader"
+
+
+def test_a_long_stall_is_not_all_checkpoint_for_holding_one():
+    job = SampledJob(pause(900, SAVING, every=40), pause(2000, thread("/app/m.py:1:tally", LOOP), every=40))
+
+    assert [each.cause for each in explained(job).findings] == ["host-work", "checkpoint"]
+
+
+def compared(before, after):
+    return compare_summaries("before", explained(before), "after", explained(after))
+
+
+def test_one_more_of_a_rare_stall_is_no_regression_but_slower_steps_are():
+    one, two = (SampledJob(pause(4000, SAVING, every=100), seconds=seconds) for seconds in (14, 18))
+    change = compared(one, two).change
+
+    assert (change.result, change.regression, change.new, change.gone) == ("unclear", False, (), ())
+    assert compared(
+        one, SampledJob(pause(4000, SAVING, every=100), pause(60, thread(LOOP)), seconds=18)
+    ).change.regression
+
+
+def test_compare_divides_the_cost_among_causes_and_leads_with_the_new_one():
+    loading, collecting = pause(60, thread(ITEM, NEXT, LOOP)), pause(40, thread(LOOP), collecting=True)
+
+    shares = {
+        each.title: each.share_pct for each in compared(SampledJob(), SampledJob(loading, collecting)).differences
+    }
+    assert shares == {
+        "after stalls waiting for input": pytest.approx(40, abs=4),
+        "after stalls to collect garbage": pytest.approx(27, abs=4),
+    }
+    assert compared(SampledJob(loading), SampledJob(loading, collecting)).headline == "after stalls to collect garbage"
+
+
 @pytest.mark.parametrize(("read_back_mb", "cause"), [(0, "loader"), (1, "host-work")])
 def test_a_pool_loads_data_unless_it_works_on_what_the_gpu_gave(read_back_mb, cause):
     stall = pause(50, thread(*FROM_A_POOL, state="lock"), worker=thread("/app/x.py:3:f", *IN_A_POOL))
@@ -227,6 +314,14 @@ def test_each_costly_cause_is_a_finding_and_the_first_accounts_for_the_rest():
     assert (idle, len(parts)) == (pytest.approx(68.5, abs=1), 3)
     assert sum(parts) == pytest.approx(idle, abs=2)
     assert "m.py:1" in first.evidence[-1]
+
+
+def test_many_small_causes_are_listed_and_none_is_prescribed_for():
+    stalls = (thread(ITEM, NEXT, LOOP), thread(SAVE, LOOP), thread(LOOP, state="sleep"), thread("/app/m.py:1:f", LOOP))
+    finding = only(explained(SampledJob(*(pause(5, each) for each in stalls))))
+
+    assert finding.cause is None
+    assert all(cause in finding.evidence[0] for cause in ("loader", "checkpoint", "blocking-call", "host-work"))
 
 
 SAVING = thread("/app/train.py:40:checkpoint", LOOP, state="sleep")

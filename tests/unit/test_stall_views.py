@@ -80,6 +80,11 @@ def test_a_healthy_report_drops_stall_sites_harmless_codes_and_blind_spots_that_
     [
         'api_key = "hunter2"',
         "self.password: str = 'hunter2'",
+        'get(url, auth=HTTPBasicAuth("bob", "hunter2"))',
+        'run(["curl", "-u", "bob:hunter2"])',
+        'post("https://chat.example/services/T0/hunter2")',
+        'call("db", "admin", "hunter2',
+        'ftp.login("bob", "hunter")  # hunter2',
         'login(token="hunter2")',
         'os.environ["WANDB_API_KEY"] = "hunter2"',
         'os.environ.get("DB_PASSWORD", "hunter2")',
@@ -90,9 +95,11 @@ def test_a_healthy_report_drops_stall_sites_harmless_codes_and_blind_spots_that_
     ],
 )
 def test_a_secret_in_a_line_of_code_is_masked(line):
-    assert "hunter2" not in hide_secrets_in_code(line)
+    assert "hunter" not in hide_secrets_in_code(line)
 
 
-@pytest.mark.parametrize("line", ["for x, y in loader:", "ids = tok(texts, max_length=128)", 'save(m, "ckpt.pt")'])
+@pytest.mark.parametrize(
+    "line", ["for x, y in loader:", "ids = tok(texts, max_length=128)", 'save(m, "ckpt.pt")', "attn(key=k, value=v)"]
+)
 def test_ordinary_code_is_left_as_it_is(line):
     assert hide_secrets_in_code(line) == line

@@ -55,6 +55,14 @@ def test_two_threads_at_different_locks_are_a_deadlock(lock, line, cause):
     assert f'"saver" is blocked at train.py:8 (save): `{line}`' in finding.evidence[1]
 
 
+def test_a_thread_that_is_stuck_on_a_socket_leads_when_the_loop_waits_for_its_queue():
+    pump = thread("/app/feed.py:8:pump", state="socket", name="pump", tid=44)
+    (finding,) = stopped([thread("lib/queue.py:1:Queue.get", LOOP, state="lock"), HEARTBEAT, pump]).findings
+
+    assert finding.evidence[0] == 'The thread "pump" is waiting on a socket at feed.py:8 (pump)'
+    assert "time limit" in finding.fix
+
+
 def test_the_one_stuck_worker_is_named_before_the_line_that_waits_for_it():
     (finding,) = stopped([WAITS_FOR_WORKERS], workers=[OUT_OF_WORK, STUCK, OUT_OF_WORK]).findings
 

@@ -115,7 +115,7 @@ def test_every_view_of_such_a_recording_says_so(tmp_path):
     assert FOR_ALL in gpu_debug("replay", one).stdout
     assert json.loads(gpu_debug("replay", one, "-o", "ndjson").stdout.splitlines()[0])["workload"]["pods"] == 3
     other = saved(tmp_path / "other.gpudebug", traces.training())
-    assert "one.gpudebug is 1 of the 3 pods of job/llama" in gpu_debug("compare", one, other).stdout
+    assert "one.gpudebug is 1 of the 3 pods of job/llama" in " ".join(gpu_debug("compare", one, other).stdout.split())
 
 
 def test_top_shows_all_the_pods_of_a_workload_and_no_others(cluster):

@@ -7,6 +7,7 @@ import msgspec
 
 from kubectl_gpudebug.agent.stacks.spy import Dump, SpyError
 from kubectl_gpudebug.analysis.catalog.user_code import is_users
+from kubectl_gpudebug.records.redaction import hide_secrets
 from kubectl_gpudebug.records.stacks import MAX_FRAMES, MAX_TEXT, MAX_THREADS, Frame, StackSamples, ThreadStack
 
 _INNERMOST_FRAMES, _OUTERMOST_FRAMES = 24, 24  # of a deep stack; between them, the user's frames and what they called
@@ -62,7 +63,7 @@ def _instants_ns(dump: Dump, depths: list[int]) -> list[int | None]:
 
 
 def _stack(tid: int | None, thread: _Thread, at_ns: int | None) -> ThreadStack:
-    name = thread.thread_name and thread.thread_name[:MAX_TEXT]
+    name = thread.thread_name and hide_secrets(thread.thread_name[:MAX_TEXT])
     return ThreadStack(tid, _frames(thread), at_ns, name, thread.owns_gil)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import stat
 import time
 from collections.abc import Callable
@@ -22,7 +21,6 @@ from kubectl_gpudebug.records.stacks import MAX_TEXT, Frame, SourceLine
 MAX_LINES = 1000
 _MAX_FILE_BYTES = 1 << 20
 _MAX_LINE_CHARACTERS = 2000
-_COMMENT = re.compile(r""" #(?: .*|[^"']*)$""")
 _START_UP_NS = 5_000_000_000  # a shell may write the script and then exec Python
 
 
@@ -58,5 +56,5 @@ def read_line(process: ProcessStatus, frame: Frame) -> str | None:
                 return None
             with open(file.open_for_reading(), "rb") as source:
                 line = decode_source(source.read(_MAX_FILE_BYTES) or b"").split("\n")[frame.line - 1]
-        return hide_secrets_in_code(_COMMENT.sub("", line.strip()[:_MAX_LINE_CHARACTERS]).rstrip())[:MAX_TEXT]
+        return hide_secrets_in_code(line.strip()[:_MAX_LINE_CHARACTERS])[:MAX_TEXT]
     return None

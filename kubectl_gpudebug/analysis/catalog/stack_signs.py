@@ -58,10 +58,10 @@ STACK_SIGNS: tuple[tuple[Meaning, int | None, str], ...] = (
     (
         "loader",  # decoding a sample
         ANY_DEPTH,
-        r"/PIL/.*[:.](?:open|load|convert|resize)$|/numpy/lib/_?npyio\w*\.py:(?:load|genfromtxt)|/pandas/io/.*:read_"
+        r"/PIL/(?:Image\.py:open|ImageFile\.py:(?:\w+\.)?load)$|/numpy/lib/_?npyio\w*\.py:(?:load|genfromtxt)|/pandas/io/.*:read_"
         r"|/torch/serialization\.py:load$|/(?:h5py|soundfile|librosa|decord|albumentations|pyarrow/parquet)[/.]"
         r"|/torchvision/(?:io|transforms|datasets)/|/torchaudio/_?backend/"
-        r"|/transformers/(?:.*/)?(?:(?:image|video)_processing|feature_extraction)_",
+        r"|/transformers/(?:.*/)?(?:(?:image|video)_processing|feature_extraction)_\w+\.py:(?:\w+\.)?_?(?:preprocess|_call__)",
     ),
     ("network", ANY_DEPTH, r"/(?:requests|urllib3?|httpx|botocore|grpc)/|/(?:http/client|socket|ssl)\.py:"),
     ("child", _NEAR, r"/subprocess\.py:"),
@@ -100,10 +100,12 @@ LINE_SIGNS: tuple[tuple[Meaning, str], ...] = (
     ("sleep", r"\bsleep\("),
     ("lock", r"^(?:async )?with [\w.\[\], ]+:|\.acquire\("),
 )
-NEXT_ITEM = re.compile(r"^(?:async )?for .+ in |\bnext\(")
+NEXT_ITEM = re.compile(r"^(?:async )?for .+ in (?!sorted\(|.*\.(?:items|values|keys)\(\))|\bnext\(")
 
 # The frame that a worker's tasks run under.
 LOADER_WORKER = re.compile(r"/torch/utils/data/_utils/worker\.py:_worker_loop$")
+LOADER_TASK = re.compile(r"/torch/utils/data/_utils/fetch\.py:|/multiprocessing/(?:queues|reduction)\.py:")
+SPAWNING = re.compile(r"/multiprocessing/spawn\.py:_main$")  # left only until the worker's own function begins
 POOL_WORKER = re.compile(r"/multiprocess(?:ing)?/pool\.py:worker$|/process(?:_executor)?\.py:_process_worker$")
 
 # By their names in a profile.

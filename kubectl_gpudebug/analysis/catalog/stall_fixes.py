@@ -57,7 +57,14 @@ FIXES: tuple[tuple[StallKind, str, str], ...] = (
         r"^framework:server$",
         "Make that call outside the path to the GPU, or for many requests at once.",
     ),
+    (
+        "blocking-call",
+        r"\A.*/selectors\.py:(?s:.*)/asyncio/",
+        "A coroutine awaits something in each step. One that is suspended is on no stack, so its line is not known: "
+        "Task.print_stack() on asyncio.all_tasks() shows it.",
+    ),
     ("blocking-call", "", "Take that call out of the step: make it less often, or hand it to a background thread."),
+    ("tokenizer", r"[:.]_?(?:batch_)?decode$", "Decode the output in another process, or after the run."),
     ("tokenizer", r"^framework:server$", "Tokenise in another process, while the GPU works on earlier requests."),
     (
         "tokenizer",

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kubectl_gpudebug.analysis.catalog.stack_signs import LINE_SIGNS
@@ -16,6 +16,7 @@ from kubectl_gpudebug.text import units
 
 LEAST_STILL_S = 1.0
 
+_AT_IO, _RESTING = ("socket", "reading", "writing", "child"), ("sleep", "pipe", "events")
 _TAKES_A_LOCK = re.compile(next(pattern for meaning, pattern in LINE_SIGNS if meaning == "lock"))
 
 
@@ -71,13 +72,24 @@ def stuck_workers(process: ProcessSummary) -> list[ThreadPlace]:
     return max(by_line.values(), key=lambda each: (_is_users(each[0]), len(each)), default=[])
 
 
-def other_threads(process: ProcessSummary) -> Iterator[str]:
-    """Those in the user's code, apart from the launching one."""
-    python = process.python
-    for thread in python.threads if python and python.lately else ():
-        assert python
-        if thread.worker_pid is None and _is_users(thread) and thread.site.stack != python.lately[0].stack:
-            yield describe(thread)
+def other_threads(process: ProcessSummary) -> list[ThreadPlace]:
+    """Those in the user's code, apart from the launching one. One that may just be resting comes last."""
+    if not (python := process.python) or not python.lately:
+        return []
+    own = (each for each in python.threads if each.worker_pid is None and each.site.stack != python.lately[0].stack)
+    return sorted(filter(_is_users, own), key=lambda each: (each.state not in _AT_IO, each.state in _RESTING))
+
+
+def stuck_thread(process: ProcessSummary) -> ThreadPlace | None:
+    """One that stays in I/O, while the launching thread waits for a queue, a lock or a thread."""
+    python, others = process.python, other_threads(process)
+    waits = (
+        python
+        and others
+        and any(each.state == "lock" for each in python.threads if each.site.stack == python.lately[0].stack)
+    )
+    stuck = (each for each in others if each.state in _AT_IO and each.unchanged_s >= LEAST_STILL_S)
+    return next((each for each in stuck if meaning_of(each.site.stack) != "requests"), None) if waits else None
 
 
 def describe(thread: ThreadPlace) -> str:

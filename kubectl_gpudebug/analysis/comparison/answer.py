@@ -13,7 +13,7 @@ from kubectl_gpudebug.analysis.comparison.causes import (
     larger_inputs,
 )
 from kubectl_gpudebug.analysis.comparison.change import Change, find_change
-from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, find_gap, measures_of_work
+from kubectl_gpudebug.analysis.comparison.gap import LEAST_BUSY_GAP_PCT, Gap, find_gap, measures_of_work, one_stall_ns
 from kubectl_gpudebug.analysis.comparison.setup import SetupDifference, setup_differences
 from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work, side_of
 from kubectl_gpudebug.analysis.comparison.step_size import step_sizes
@@ -22,6 +22,7 @@ from kubectl_gpudebug.analysis.model.limits import HOW_TO_PROFILE
 from kubectl_gpudebug.analysis.model.queries import one_of_many
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
+from kubectl_gpudebug.text import units
 
 SCHEMA = "gpu-debug/compare/v1"
 
@@ -72,7 +73,11 @@ def _compare(a: Side, b: Side) -> Comparison:
     if lacking := [(side.name, reason) for side in by_name if (reason := _too_little(side))]:
         headline = f"There is too little data from {' and '.join(name for name, _ in lacking)}"
         return replace(blank, headline=headline, notes=(*(f"{name}: {why}" for name, why in lacking), *findings))
-    if gap := find_gap(a, b):
+    gap = find_gap(a, b)
+    if gap and (stall_ns := one_stall_ns(gap)):
+        headline = f"They differ by no more than one stall of {units.duration(stall_ns)}, so trace both for longer"
+        return replace(blank, headline=headline, notes=(gap.words, *findings))
+    if gap:
         return _explain(replace(blank, slower="a" if gap.slower is a else "b", gap_pct=round(gap.lost_pct, 1)), gap)
     if not measures_of_work(a, b):
         headline = "They do different work in a step, and how busy their GPUs were is unknown"

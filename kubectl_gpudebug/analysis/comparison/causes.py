@@ -16,7 +16,7 @@ from kubectl_gpudebug.analysis.comparison.side import Side
 from kubectl_gpudebug.analysis.comparison.step_size import step_sizes, upload_ratio
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.rule import Loss, TimePart
-from kubectl_gpudebug.analysis.rules.slowdowns import cpu_throttled
+from kubectl_gpudebug.analysis.rules.slowdowns import cpu_throttled, input_starved
 from kubectl_gpudebug.text import units
 
 LEAST_SHARE_PCT = 3.0
@@ -37,11 +37,14 @@ def find_causes(gap: Gap) -> tuple[Difference, ...]:
         return (_from_finding(gap, next(each for each in gap.slower.losses if each[1].stopped), gap.lost_pct),)
     causes: dict[str, Difference] = {}
     for cause in _by_part(gap):
-        earlier = causes.get(cause.id)
+        key = cause.title if cause.id == input_starved.RULE.id else cause.id  # it has a finding for each cause
+        earlier = causes.get(key)
         total_pct = (cause.share_pct or 0) + (earlier.share_pct or 0 if earlier else 0)
-        causes[cause.id] = replace(earlier or cause, share_pct=round(total_pct, 1))
+        causes[key] = replace(earlier or cause, share_pct=round(total_pct, 1))
     for finding, loss in gap.slower.losses:
-        told = finding.id in causes or (finding.cause == "graphs-off" and "eager-launches" in causes)
+        told = any(each.id == finding.id for each in causes.values()) or (
+            finding.cause == "graphs-off" and "eager-launches" in causes
+        )
         if not told and not gap.faster.has(finding.id):
             # Once the parts are accounted for, its cost would be counted twice.
             cost_pct = None if causes or finding.cost_pct is None else round(min(finding.cost_pct, gap.lost_pct), 1)
@@ -57,8 +60,7 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
     slow, fast = gap.slower.summary.time, gap.faster.summary.time
     if (share_pct := _excess_pct(gap, slow.host_stall_pct, fast.host_stall_pct)) >= LEAST_SHARE_PCT:
         contrast = _contrast(gap, "Host stalls take", slow.host_stall_pct, fast.host_stall_pct)
-        finding = _behind(gap.slower, "stalls")
-        yield _from_finding(gap, finding, share_pct, contrast) if finding else _stalls(gap, share_pct, contrast)
+        yield from _behind_stalls(gap, share_pct, contrast)
     if (share_pct := _excess_pct(gap, slow.between_calls_pct, fast.between_calls_pct)) >= LEAST_SHARE_PCT:
         contrast = _contrast(gap, "Gaps between calls take", slow.between_calls_pct, fast.between_calls_pct)
         yield _between_calls(gap, share_pct, contrast)
@@ -69,6 +71,25 @@ def _by_part(gap: Gap) -> Iterator[Difference]:
             yield _kernel_time(gap, min(share_pct, gap.lost_pct))
         else:
             yield from _step_size(gap, share_pct)
+
+
+def _behind_stalls(gap: Gap, share_pct: float, contrast: str) -> Iterator[Difference]:
+    """Several causes of stalls share the excess, each by what it costs beyond the same cause on the faster side."""
+    if not (first := _behind(gap.slower, "stalls")):
+        yield _stalls(gap, share_pct, contrast)
+        return
+    alike = {found[0].cause: found for found in reversed(gap.slower.losses) if found[0].id == first[0].id}
+    faster_pct = {each.cause: each.cost_pct or 0 for each, _ in gap.faster.losses if each.id == first[0].id}
+    excesses = {
+        cause: max(0.0, (finding.cost_pct or 0) - gap.progress * faster_pct.get(cause, 0))
+        for cause, (finding, _) in alike.items()
+    }
+    if len(alike) == 1 or not (whole := sum(excesses.values())):
+        yield _from_finding(gap, first, share_pct, contrast)
+        return
+    for cause, excess in excesses.items():
+        if share_pct * excess / whole >= LEAST_SHARE_PCT:
+            yield _from_finding(gap, alike[cause], share_pct * excess / whole)
 
 
 def _excess_pct(gap: Gap, slow_pct: float | None, fast_pct: float | None) -> float:

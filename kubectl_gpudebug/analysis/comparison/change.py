@@ -18,6 +18,7 @@ from kubectl_gpudebug.analysis.comparison.side import Side, do_the_same_work, ru
 from kubectl_gpudebug.analysis.comparison.step_size import CLEARLY_MORE, is_alike, ratio, step_sizes, upload_ratio
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.rules.risks import under_loaded
+from kubectl_gpudebug.analysis.rules.slowdowns import input_starved
 from kubectl_gpudebug.text import units
 
 Result = Literal["faster", "slower", "same", "unclear"]
@@ -53,8 +54,9 @@ def _problems(side: Side) -> list[Finding]:
 
 
 def _like(finding: Finding, side: Side, *, as_severe: bool = False) -> bool:
-    """Whether that side has it too. A cause that is unknown may be the same one."""
-    return any(
+    """Whether that side has it too. A cause that is unknown may be the same one, and so may a stall seen only once."""
+    stalls = (other.cause for other in side.summary.findings if other.id == finding.id == input_starved.RULE.id)
+    return finding.cause in stalls or any(
         other.id == finding.id
         and (other.cause == finding.cause or None in (other.cause, finding.cause))
         and (not as_severe or other.severity in (finding.severity, "critical"))

@@ -10,6 +10,7 @@ from kubectl_gpudebug.text import units
 
 LEAST_BUSY_GAP_PCT = 5.0  # points: the time split is no more exact than this
 LEAST_RATE_GAP = 0.1  # two traces of one job differ by less
+_STALL_MARGIN = 1.2
 
 MeasureName = Literal["steps", "launches", "uploads", "gpu-busy"]
 
@@ -76,6 +77,20 @@ def find_gap(one: Side, other: Side) -> Gap | None:
         stopped, going = (one, other) if one.stopped else (other, one)
         return None if going.stopped else Gap(stopped, going, 0.0, None)
     return next(filter(None, (_gap_in(measure, one, other) for measure in measures_of_work(one, other))), None)
+
+
+def one_stall_ns(gap: Gap) -> int | None:
+    """The length of a rare stall that may be all of the gap, since one trace can hold one more of it than the next."""
+    slow, fast = gap.slower.summary, gap.faster.summary
+    slow_pct, fast_pct = slow.time.host_stall_pct, fast.time.host_stall_pct
+    if slow_pct is None or fast_pct is None or slow.time.measured or gap.measure is None:
+        return None
+    shared = {each.cause for process in fast.processes for each in process.stall_causes if each.samples > 1}
+    stalls = (each for process in slow.processes for each in process.stall_causes)
+    length_ns = max((each.typical_ns for each in stalls if each.cause in shared or not each.recurs), default=0)
+    within_one = 0 < slow_pct - fast_pct <= _STALL_MARGIN * length_ns / 1e7 / min(slow.duration_s, fast.duration_s)
+    otherwise_alike = gap.progress * (100 - fast_pct) >= (1 - LEAST_RATE_GAP) * (100 - slow_pct)
+    return length_ns if within_one and otherwise_alike else None
 
 
 def _gap_in(measure: Measure, one: Side, other: Side) -> Gap | None:

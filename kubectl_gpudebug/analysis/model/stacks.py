@@ -38,7 +38,8 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def quoted(self) -> str:
         """The place, with the line's text."""
-        return self.place + (f": `{self.source}`" if self.source else "")
+        source, within = self.source and f": `{self.source}`", self.within and f", in {place_of(self.within)}"
+        return f"{place_of(self.frame)}{source or ''}{within or ''}"
 
 
 class ThreadPlace(msgspec.Struct, frozen=True, kw_only=True):
@@ -78,6 +79,7 @@ class Awaited(msgspec.Struct, frozen=True, kw_only=True):
     sites: tuple[Site, ...]
     samples: int
     workers: int | None = None
+    starting: bool = False  # they were not yet ready for work
 
 
 class StallCause(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,6 +92,7 @@ class StallCause(msgspec.Struct, frozen=True, kw_only=True):
     recurs: bool
     state: str | None  # the launching thread's usual one
     sites: tuple[Site, ...]
+    times: int = 0  # that it was seen to happen, at least
     awaited: Awaited | None = None
     read_bytes_per_s: float | None = None  # the container's, from disk, during these stalls
     written_bytes_per_s: float | None = None

@@ -66,6 +66,8 @@ def _header(snapshot: Snapshot, status: Text, width: int) -> list[Text]:
         activity = f"{units.rate(operation_rate(recent.calls, 'launch'))} launches/s" if recent.calls else ""
     if recent.calls and snapshot.current.steps_per_s:
         activity = f"{units.rate(snapshot.current.steps_per_s)} steps/s · {activity}"
+        if width < 100 and not tracer.dropped_events:
+            state.pop()
     rates = fitted(Text(activity), min(len(activity), width // 2))
     return [spread(title, clock, width), spread(Text.assemble((" · ", "dim")).join(state), rates, width)]
 

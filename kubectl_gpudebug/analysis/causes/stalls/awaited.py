@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.aggregate.stacks.looks import Look
 from kubectl_gpudebug.analysis.aggregate.stacks.places import Places, Sources
-from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_WORKER, POOL_WORKER
+from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_TASK, LOADER_WORKER, POOL_WORKER, SPAWNING
 from kubectl_gpudebug.analysis.catalog.user_code import own_frame, users_frames
 from kubectl_gpudebug.analysis.causes.stack_meaning import line_of, meaning_of
 from kubectl_gpudebug.analysis.causes.stalls.judge import gil_holder
@@ -45,7 +45,10 @@ def waited_for(
         [look for look in at_work if _has(look.threads[0].frames, kind)] for kind in (LOADER_WORKER, POOL_WORKER)
     )
     if mostly(_WAITS_FOR_A_LOADER):
-        return _workers(loading, sources)
+        loading += (look for look in at_work if _has(look.threads[0].frames, SPAWNING))
+        starting = sum(not _has(look.threads[0].frames, LOADER_TASK) for look in loading)
+        awaited = _workers(loading, sources)
+        return replace(awaited, starting=starting >= _LEAST_SHARE * len(loading)) if awaited else None
     if mostly(_WAITS_FOR_A_PROCESS):
         return _workers(pooled or [look for look in at_work if _works_for_the_user(look.threads[0].frames)], sources)
     if pooled and mostly(_WAITS_FOR_A_FUTURE):

@@ -24,6 +24,7 @@ _ALWAYS_SHARE = 0.97  # a few stacks are torn
 
 PHASES: tuple[StallKind, ...] = ("checkpoint", "evaluation")
 _WHOLE_STALLS: tuple[StallKind, ...] = (*PHASES, "compile")
+_UNNAMED = (None, "host-work", "blocking-call", "lock")
 # What a stack shows outranks what its thread waits for. Of several, the first holds.
 _BY_STACK: dict[Meaning, StallKind] = {
     "gc": "gc",
@@ -61,7 +62,9 @@ class Judge:
         seen = Counter(function for look in looks for function in _functions(look.threads[0].frames))
         working = [look.threads[0].frames for look in looks if look.kind != "stall"]
         self._always = {function for function, count in seen.items() if count >= _ALWAYS_SHARE * len(looks)}
-        self._in_the_loop = set().union(*map(_functions, set(working)))
+        # The functions that launch work, each with the last line at which it did.
+        frames = sorted({frame for stack in set(working) for frame in stack}, key=lambda frame: frame.line)
+        self._loop_lines = {(frame.file, frame.function): frame.line for frame in frames}
         self._is_python = bool(seen)
         self._saw_work = len(working) >= _LEAST_WORKING_LOOKS
         self._gil_is_contended = any(
@@ -74,19 +77,20 @@ class Judge:
         for each in judged:
             by_gap[each.look.gap].append(each)
         for gap, together in by_gap.items():
-            if gap and gap.length_ns >= LONG_STALL_NS and (phase := self._phase_of(together)):
-                for each in together:
-                    if each.cause in (None, "host-work", "blocking-call", "lock"):
-                        each.cause = phase
+            if gap and gap.length_ns >= LONG_STALL_NS:
+                self._spread_phase(together)
+        self._spread_loading(judged)
         return judged
 
-    def by_stack(self, stack: Stack) -> tuple[StallKind, Frame] | None:
+    def by_stack(self, stack: Stack, *, only_computes: bool = False) -> tuple[StallKind, Frame] | None:
         """A function that the thread never leaves is the program itself, whatever it is called."""
         signs = signs_of(stack)
         for meaning, cause in _BY_STACK.items():
             for sign in (each for each in signs if each.meaning == meaning):
                 never_left = (sign.frame.file, sign.frame.function) in self._always
-                if not (never_left and (meaning == "evaluation" or (sign.guessed and self._saw_work))):
+                if never_left and (meaning == "evaluation" or (sign.guessed and self._saw_work)):
+                    continue
+                if not (only_computes and sign.guessed and meaning == "checkpoint"):
                     return cause, sign.frame
         return None
 
@@ -101,7 +105,8 @@ class Judge:
             return Judged(look, "gc", state)
         if state == "gil":
             return Judged(look, "gil" if self._gil_is_contended else None, state)
-        if found := self.by_stack(stack):
+        writes = (disk_bytes_per_s([look])[1] or 0) >= LEAST_DATA_BYTES_PER_S
+        if found := self.by_stack(stack, only_computes=state == "running" and not (writes or self._reads_back)):
             return Judged(look, found[0], state, found[1])
         if meaning_of(stack) in _NOT_THE_HOSTS:
             return Judged(look, None, state)
@@ -144,16 +149,36 @@ class Judge:
         """The loop that launches the work is asking an iterator for its next batch."""
         return any(
             NEXT_ITEM.search(self._sources.get((frame.file, frame.line), ""))
-            and ((frame.file, frame.function) in self._in_the_loop or not self._saw_work)
+            and (self._loop_lines.get((frame.file, frame.function), 0) >= frame.line or not self._saw_work)
             for frame in stack[1:]
         )
 
-    def _phase_of(self, together: Sequence[Judged]) -> StallKind | None:
-        """Saving and then uploading are one checkpoint. So is heavy writing after much was read from the GPU."""
-        if phase := next((phase for phase in _WHOLE_STALLS if any(each.cause == phase for each in together)), None):
-            return phase
-        writes = (disk_bytes_per_s([each.look for each in together])[1] or 0) >= LEAST_CHECKPOINT_BYTES_PER_S
-        return "checkpoint" if writes and self._reads_back else None
+    def _spread_phase(self, together: Sequence[Judged]) -> None:
+        """Over one long stall. Saving and uploading in one function are one checkpoint, and so is heavy writing."""
+        unnamed = [each for each in together if each.cause in _UNNAMED]
+        for phase in _WHOLE_STALLS:
+            shown = [each for each in together if each.cause == phase]
+            places = {place for each in shown for place in self._places(each.stack)}
+            for each in unnamed:
+                if each.cause in _UNNAMED and (2 * len(shown) >= len(together) or places & self._places(each.stack)):
+                    each.cause = phase
+        writes = (disk_bytes_per_s([each.look for each in unnamed])[1] or 0) >= LEAST_CHECKPOINT_BYTES_PER_S
+        for each in unnamed if writes and self._reads_back else ():
+            each.cause = "checkpoint" if each.cause in _UNNAMED else each.cause
+
+    def _spread_loading(self, judged: Sequence[Judged]) -> None:
+        """What else a function does that decodes samples, such as resizing them, is loading too."""
+        loading = (each.stack for each in judged if each.cause == "loader" and each.sign)
+        places = {place for stack in loading for place in self._places(stack, depth=1)}
+        for each in judged:
+            if each.cause == "host-work" and places & self._places(each.stack):
+                each.cause = "loader"
+
+    def _places(self, stack: Stack, depth: int | None = None) -> set[object]:
+        """The user's functions in it. Of one that launches work, and so does many things, only the innermost line."""
+        frames = users_frames(stack)[:depth]
+        general = self._always | self._loop_lines.keys()
+        return {*frames[:1], *({(frame.file, frame.function) for frame in frames} - general)}
 
 
 def gil_holder(look: Look) -> ThreadStack | None:

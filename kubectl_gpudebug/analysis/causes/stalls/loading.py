@@ -23,6 +23,7 @@ _BY_STATE: dict[str | None, Source] = {"running": "CPU", "reading": "disk", "soc
 _DATA_LOADER = re.compile(r"/torch/utils/data/dataloader\.py:|DataLoaderIter")
 _WAITS_FOR_WORKERS = re.compile(r"dataloader\.py:.*_get_data$|_MultiProcessingDataLoaderIter")
 _RESTARTS_WORKERS = re.compile(r"/multiprocessing/popen_\w+\.py:|_shutdown_workers$")
+_ITERABLE = re.compile(r"_IterableDatasetFetcher")
 _NEARER: dict[Source | None, str] = {
     "disk": " Or put the data on faster storage, such as a local SSD.",
     "network": " Or cache the data locally.",
@@ -55,7 +56,9 @@ class Loading:
 
     def evidence(self) -> Iterator[str]:
         parts = ["; ".join(filter(None, (cpu_use(self.own, self._workers), *traffic(self.host))))]
-        if self.source not in (None, "waits"):
+        if self._restarts_workers:
+            parts.insert(0, "The time goes into starting or stopping workers")
+        elif self.source not in (None, "waits"):
             parts.insert(0, f"Loading is {'' if self._loaders_state else 'probably '}held up by the {self.source}")
         yield units.capitalized(": ".join(filter(None, parts)))
         if self._shm_is_full:
@@ -67,7 +70,7 @@ class Loading:
 
     def _fix(self) -> str:
         workers, cpus = self._workers, self._cpus
-        if self._share_of(_RESTARTS_WORKERS) >= LEAST_RESTART_SHARE and self._uses_data_loader:
+        if self._restarts_workers:
             return f"The workers are started anew for each epoch. Keep them: {self._settings[1]}."
         if workers is None:  # a profile shows that there are some, but not how many, nor the CPUs
             return (
@@ -75,7 +78,7 @@ class Loading:
             )
         wanted = max(4, 2 * workers)
         room = max(1, int(cpus / self.ranks)) if cpus else wanted
-        if self.source not in ("CPU", None):
+        if self.source not in ("CPU", None) and (self._loaders_state or self._waits_for_disk):
             why = " They mostly wait, so there can be more of them than CPUs." * (wanted > room)
             return f"{self._in_parallel(wanted)}.{why}{_NEARER.get(self.source, '')}"
         cheaper = f"{'that line' if self.stalls else 'each sample'} cheaper, or do its work ahead of time or on the GPU"
@@ -90,6 +93,11 @@ class Loading:
         return f"{ahead}Make {cheaper}. More workers will not help with {may_use}, unless you {more}."
 
     @property
+    def _restarts_workers(self) -> bool:
+        starting = self.stalls and self.stalls.awaited and self.stalls.awaited.starting
+        return bool(starting or self._share_of(_RESTARTS_WORKERS) >= LEAST_RESTART_SHARE) and self._uses_data_loader
+
+    @property
     def _loaders_state(self) -> str | None:
         """Of the thread or the workers that load, if they were sampled."""
         if self.stalls and self.stalls.awaited:
@@ -99,7 +107,13 @@ class Loading:
     def _in_parallel(self, count: int) -> str:
         setting = self._settings[0].format(workers=count)
         if self._uses_data_loader:
-            return f"{'Add workers' if self._workers else 'Load batches in parallel'}: {setting}"
+            awaited = self.stalls.awaited.sites[0].stack if self.stalls and self.stalls.awaited else ()
+            split = (
+                ", with the IterableDataset split among them"
+                if self._shows(_ITERABLE) or _has(awaited, _ITERABLE)
+                else ""
+            )
+            return f"{'Add workers' if self._workers else 'Load batches in parallel'}: {setting}{split}"
         helpers = (
             "threads" if self.source in ("disk", "network", "waits") or self.framework == "native" else "processes"
         )

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from kubectl_gpudebug.analysis.catalog.stall_fixes import FIXES, Framework
 from kubectl_gpudebug.analysis.causes.stack_meaning import line_of
-from kubectl_gpudebug.analysis.causes.stalls.judge import LEAST_DATA_BYTES_PER_S, LONG_STALL_NS
+from kubectl_gpudebug.analysis.causes.stalls.judge import LEAST_DATA_BYTES_PER_S, LONG_STALL_NS, PHASES
 from kubectl_gpudebug.analysis.model.stacks import Site, StallCause
 from kubectl_gpudebug.analysis.model.time_split import ProcessPace
 from kubectl_gpudebug.text import units
 
 _LEAST_SECOND_SITE_PCT = 20.0
 _EACH_STEP = (0.6, 1.7)  # stalls in a step
+_WHOLE_PHASE_NS = 1_000_000_000
 _MOST_ROUGH_STEPS = 20
 
 STATES: dict[str | None, str] = {
@@ -35,6 +36,8 @@ def rhythm(stalls: StallCause, cost_pct: float, pace: ProcessPace) -> str:
     per_s = cost_pct * 1e7 / max(1, stalls.typical_ns)
     if pace.time.measured:
         return f"{units.counted(max(1, round(per_s * pace.traced_s)), 'stall')} of about {length}"
+    if stalls.cause in PHASES and stalls.typical_ns < _WHOLE_PHASE_NS:  # its own calls cut it into several stalls
+        return f"It happened at least {units.counted(stalls.times, 'time')}, in stalls of about {length}"
     line = f"{units.rate(per_s)} stalls a second of about {length}"
     if per_s < 1:
         line = f"A stall of about {length} every {1 / per_s:.1f} s"

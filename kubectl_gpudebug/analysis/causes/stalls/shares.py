@@ -20,6 +20,7 @@ from kubectl_gpudebug.records.stacks import Frame
 LEAST_STALL_PCT = 2.0
 ENOUGH_LOOKS = 20
 _MOST_POOLED_LOOKS = 200
+_LONGEST_SHARED_STALL_NS = 1_000_000_000  # a rank's few samples may show only one of many shorter stalls
 _ALIKE_FACTOR = 2.0
 _SAMPLING_SLACK = 1.25
 _WAITS: tuple[StallKind, ...] = ("lock", "blocking-call")
@@ -103,13 +104,14 @@ def _causes(pool: Sequence[_Seen], sources: Sources) -> Iterator[StallCause]:
     for cause, group in groups.items():
         looks = [each.look for each in group]
         read, written = disk_bytes_per_s(looks)
+        times, typical_ns = max(_times(cause, seen, set(looks)) for seen in pool), _typical_ns(looks)
         yield StallCause(
             cause=cause,
             share_pct=round(100 * sum(look.weight_ns for look in looks) / whole_ns, 1),
             samples=len(group),
-            typical_ns=_typical_ns(looks),
-            recurs=any(_times(cause, seen, set(looks)) > 1 for seen in pool)
-            or len(pool) > 1 > _typical_ns(looks) / 1e9,
+            typical_ns=typical_ns,
+            recurs=times > 1 or (len(pool) > 1 and typical_ns < _LONGEST_SHARED_STALL_NS),
+            times=times,
             state=usual(each.state for each in group),
             sites=_sites(group, sources),
             awaited=awaited_in(cause) if cause else None,

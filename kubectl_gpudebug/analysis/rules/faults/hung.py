@@ -1,7 +1,6 @@
 """The job has stopped making progress, whatever the GPU's utilisation."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 from kubectl_gpudebug.analysis.causes.no_progress import (
     GPU_BUSY_PCT,
@@ -19,6 +18,7 @@ from kubectl_gpudebug.analysis.causes.still_threads import (
     describe,
     describe_workers,
     other_threads,
+    stuck_thread,
     stuck_workers,
 )
 from kubectl_gpudebug.analysis.causes.stuck_process import stuck_process
@@ -57,11 +57,15 @@ _ADVICE: dict[Cause, tuple[str, str]] = {
         "it waits for data",
         "Check the data source and the loader's workers. With a time limit on reads, such a wait becomes an error.",
     ),
-    "blocked": ("it is blocked on the host", "See what that thread waits for: a lock, a queue, a child or a peer."),
+    "blocked": ("it is blocked on the host", "See what that line waits for, and give that a time limit."),
 }
 _STUCK_WORKER = (
     "it waits for a worker that is stuck",
     "See what the worker's line waits for, and give that a time limit, so that such a wait becomes an error.",
+)
+_STUCK_THREAD = (
+    "it is blocked, probably by another thread that is stuck",
+    "See what that thread's line waits for, and give that a time limit, so that such a wait becomes an error.",
 )
 
 
@@ -114,7 +118,13 @@ def _some_processes(stuck: NoProgress) -> Finding:
 
 
 def _advice(stuck: NoProgress) -> tuple[str, str]:
-    return _STUCK_WORKER if any(each.unchanged_s >= LEAST_STILL_S for each in _workers(stuck)) else _ADVICE[stuck.cause]
+    if any(each.unchanged_s >= LEAST_STILL_S for each in _workers(stuck)):
+        return _STUCK_WORKER
+    return _STUCK_THREAD if _thread(stuck) else _ADVICE[stuck.cause]
+
+
+def _thread(stuck: NoProgress) -> ThreadPlace | None:
+    return stuck_thread(stuck.processes[0]) if stuck.cause in ("loader", "blocked") and not _workers(stuck) else None
 
 
 def _workers(stuck: NoProgress) -> list[ThreadPlace]:
@@ -131,6 +141,8 @@ def _place(stuck: NoProgress) -> str | None:
     python = stuck.processes[0].python
     if threads := _workers(stuck) or deadlocked(stuck.processes[0]):
         return " and ".join(dict.fromkeys(each.site.place for each in threads[:_MOST_THREADS]))
+    if thread := _thread(stuck):
+        return thread.site.quoted
     return python.lately[0].quoted if python and python.lately else None
 
 
@@ -141,9 +153,11 @@ def _where(stuck: NoProgress) -> Iterator[str]:
         return
     if workers := _workers(stuck):
         yield describe_workers(workers)
+    if thread := _thread(stuck):
+        yield describe(thread)
     yield whereabouts(stuck.processes[0]) + _alike(stuck)
-    if stuck.cause in ("loader", "blocked") and not workers:
-        yield from islice(other_threads(stuck.processes[0]), _MOST_THREADS - 1)
+    if stuck.cause in ("loader", "blocked") and not (workers or thread):
+        yield from map(describe, other_threads(stuck.processes[0])[: _MOST_THREADS - 1])
 
 
 def _others(first: ProcessSummary, processes: Iterable[ProcessSummary]) -> tuple[Subject, ...]:

@@ -41,6 +41,7 @@ _CAUSES: dict[StallKind, tuple[str, str]] = {
     "compile": ("compiling", "stalls to compile"),
 }
 _ONCE = "Only one was seen, so what they cost a whole run is not known. If they recur:"
+_UNENDED = "It had not ended when the trace did. Trace again, to tell a pause from a hang."
 
 
 def check(evidence: Evidence) -> Iterator[Finding]:
@@ -129,7 +130,9 @@ def _with_cause(feeder: Feeder, stalls: StallCause, summary: Summary) -> Finding
     finding = replace(finding, place=sentences.line_to_look_at(stalls))
     if lone:
         title = finding.title.replace("waits", "waited", 1).replace("of the time", "of this trace", 1)
-        return replace(finding, severity="info", title=title, fix=f"{_ONCE} {fix}")
+        unended = feeder.process.activity.quiet_s * 1e9 >= stalls.typical_ns / 2
+        fix = _UNENDED if unended and stalls.cause in ("lock", "blocking-call", "loader") else f"{_ONCE} {fix}"
+        return replace(finding, severity="info", title=title, fix=fix)
     return feeder.noting_cpu_waits(finding, summary.host)
 
 
@@ -151,6 +154,13 @@ def _without_cause(feeder: Feeder, summary: Summary) -> Finding:
         units.capitalized("; ".join(filter(None, (cpu_use(loading.own, loading.own.workers), *traffic(loading.host))))),
     ]
     fix = f"The cause is not known. {_what_would_tell(feeder)}"
+    small = [each for each in feeder.process.stall_causes if each.cause and each.samples >= LEAST_SAMPLES]
+    if small[1:] and sum(each.share_pct for each in small) >= LEAST_SHARE_PCT:
+        lines.insert(
+            0,
+            f"It divides among {', '.join(f'{each.cause} ({units.percent(_cost_pct(each, feeder))})' for each in small)}",
+        )
+        fix = "No one cause stands out. The flame graph of export --format html shows the lines of each."
     finding = feeder.finding(RULE.id, _title("the host", cost_pct, feeder), lines, fix, cost_pct, None)
     return feeder.noting_cpu_waits(replace(finding, place=sites[0].quoted if sites else None), summary.host)
 
@@ -165,7 +175,7 @@ def _what_would_tell(feeder: Feeder) -> str:
         return "A native profiler would show the code: perf record -g -p PID."
     if python is None:
         return "Python stacks would tell more: run explain without --no-stacks, and see its blind spots."
-    return "More samples would tell more: trace for longer with --duration, and see the flame graph of export -o html."
+    return "More samples would tell more: trace for longer, and see the flame graph of export --format html."
 
 
 def _loading(feeder: Feeder, stalls: StallCause | None, summary: Summary) -> Loading:
