@@ -100,9 +100,9 @@ def explain(_, environment):
 
 def report(arguments, environment):
     """What a command prints on stdout, down to its blind spots."""
-    command = ["sh", "-c", '"$@" 2>/dev/null && read -r _', "sh", PLUGIN, *arguments]
-    screen = capture(command, environment, rows=70, ready="BLIND SPOTS", leave="Enter")
-    lines = itertools.takewhile(lambda line: "BLIND SPOTS" not in line, screen.splitlines())
+    command = ["sh", "-c", '"$@" 2>/dev/null && echo THE END && read -r _', "sh", PLUGIN, *arguments]
+    screen = capture(command, environment, rows=70, ready="THE END", leave="Enter")
+    lines = itertools.takewhile(lambda line: not line.startswith(("BLIND SPOTS", "THE END")), screen.splitlines())
     return to_svg("\n".join(lines).rstrip(), f"kubectl gpu-debug {' '.join(arguments)} (simulated GPU)")
 
 

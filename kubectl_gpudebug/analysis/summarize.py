@@ -17,8 +17,8 @@ from kubectl_gpudebug.analysis.aggregate.tables import tabulate
 from kubectl_gpudebug.analysis.aggregate.timeline import Timeline
 from kubectl_gpudebug.analysis.breakdown.estimate import Estimator
 from kubectl_gpudebug.analysis.breakdown.measured import kernel_classes, measure
-from kubectl_gpudebug.analysis.causes.no_progress import NOTICE_S
 from kubectl_gpudebug.analysis.causes.stalls.shares import stall_causes
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import NOTICE_S
 from kubectl_gpudebug.analysis.diagnosis import diagnose
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.host import ProcessHost

@@ -5,7 +5,7 @@ from typing import TextIO
 
 from rich.text import Text
 
-from kubectl_gpudebug.analysis.causes.no_progress import uses_gpu
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import uses_gpu
 from kubectl_gpudebug.analysis.live.recent_window import LONGEST_NS
 from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
 from kubectl_gpudebug.analysis.model.summary import Summary

@@ -7,7 +7,7 @@ from rich.text import Text
 from kubectl_gpudebug.analysis.catalog.user_code import users_frames
 from kubectl_gpudebug.analysis.causes.ranks import ranges
 from kubectl_gpudebug.analysis.causes.stalls.sentences import STATES
-from kubectl_gpudebug.analysis.causes.still_threads import Group, group_threads
+from kubectl_gpudebug.analysis.causes.stopped.still_threads import Group, group_threads
 from kubectl_gpudebug.analysis.model.stacks import place_of
 from kubectl_gpudebug.analysis.model.summary import Summary
 from kubectl_gpudebug.text import units

@@ -33,5 +33,7 @@ def test_the_shipped_image_reads_the_stacks_of_an_unprivileged_workload_under_it
 
     site = summary["processes"][0]["python"]["stalls"][0]
     assert site["frame"] == {"file": "/tmp/train.py", "line": 8, "function": "load"}
+    assert site["source"] == "time.sleep(0.1)"
+    assert summary["processes"][0]["stall_causes"][0]["state"] == "sleep"
     assert not [spot for spot in summary["blind_spots"] if "Python" in spot]
     assert len(pod.pids()) == 1

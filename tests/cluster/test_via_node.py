@@ -160,6 +160,8 @@ def test_a_pod_with_no_memory_to_spare_is_told_from_its_neighbour_by_gpu_kernels
     [process] = summary["processes"]
     assert [thread["tid"] for thread in process["pace"]["threads"]] == [tid]
     assert process["python"]["stalls"][0]["frame"] == {"file": "/tmp/train.py", "line": 8, "function": "load"}
+    stalls = process["stall_causes"][0]
+    assert (stalls["state"], stalls["sites"][0]["source"]) == ("sleep", "time.sleep(0.1)")
     assert shown_uuids(summary) == given_uuids(pod) == set(process["gpu_uuids"])
     assert (pod.get()["spec"], pod.status()["restartCount"], pod.status()["ready"]) == (before, 0, True)
     await_gone(namespace)

@@ -27,6 +27,10 @@ def line_of(frame: Frame) -> str:
     return f"/{frame.file}:{frame.function}"
 
 
+def has_frame(stack: Stack, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.search(line_of(frame)) for frame in stack)
+
+
 @lru_cache(maxsize=2048)
 def signs_of(stack: Stack) -> tuple[Sign, ...]:
     """In the catalog's order."""

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.causes.other_tenants import others_load_pct
-from kubectl_gpudebug.analysis.causes.stuck_process import stuck_beside_work
+from kubectl_gpudebug.analysis.causes.stopped.stuck_process import stuck_beside_work
 from kubectl_gpudebug.analysis.diagnosis import all_rules, shortfall
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import launch_rate, operation_rate

@@ -4,11 +4,11 @@ from rich.text import Text
 
 from kubectl_gpudebug.analysis.live.watch import CurrentVerdict
 from kubectl_gpudebug.text import units
+from kubectl_gpudebug.text.safe import printable
 from kubectl_gpudebug.views.findings import finding_lines, fix_lines, status_lines, title_lines, why_lines
 from kubectl_gpudebug.views.live.drawing import fitted, heading, spread
 from kubectl_gpudebug.views.live.feed import Snapshot
 from kubectl_gpudebug.views.noise import notable_blind_spots
-from kubectl_gpudebug.views.page import labelled
 
 _PARTS = (("GPU busy", "green"), ("host stalls", "yellow"), ("between calls", "blue"))
 _LEAST_BAR = 8
@@ -29,7 +29,7 @@ def banner(snapshot: Snapshot, width: int, *, roomy: bool) -> list[Text]:
             for index, text in enumerate(top.evidence[:3]):
                 lines += _cut(why_lines([text], width, continued=index > 0), 1, width)
         elif top.place:
-            lines += _cut(labelled("  Where  ", top.place, width), 1, width)
+            lines.append(fitted(Text.assemble(("  Where  ", "dim"), printable(top.place)), width))
         if current.verdict == "problem" or roomy:
             lines += _cut(fix_lines(top.fix, width), 3 if roomy else 2, width)
     return [*lines, _time(current, width)]

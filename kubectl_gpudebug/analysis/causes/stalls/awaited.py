@@ -11,7 +11,7 @@ from kubectl_gpudebug.analysis.aggregate.stacks.looks import Look
 from kubectl_gpudebug.analysis.aggregate.stacks.places import Places, Sources
 from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_TASK, LOADER_WORKER, POOL_WORKER, SPAWNING
 from kubectl_gpudebug.analysis.catalog.user_code import own_frame, users_frames
-from kubectl_gpudebug.analysis.causes.stack_meaning import line_of, meaning_of
+from kubectl_gpudebug.analysis.causes.stack_meaning import has_frame, meaning_of
 from kubectl_gpudebug.analysis.causes.stalls.judge import gil_holder
 from kubectl_gpudebug.analysis.model.stacks import Awaited, Stack
 from kubectl_gpudebug.records.stacks import ThreadStack
@@ -38,15 +38,15 @@ def waited_for(
     """`stalled` are the looks in which the launching thread waits, and `working` those outside stalls."""
 
     def mostly(pattern: re.Pattern[str]) -> bool:
-        return sum(_has(look.threads[0].frames, pattern) for look in stalled) >= _LEAST_SHARE * len(stalled)
+        return sum(has_frame(look.threads[0].frames, pattern) for look in stalled) >= _LEAST_SHARE * len(stalled)
 
     at_work = [look for look in workers if not is_out_of_work(look.threads[0].frames)]
     loading, pooled = (
-        [look for look in at_work if _has(look.threads[0].frames, kind)] for kind in (LOADER_WORKER, POOL_WORKER)
+        [look for look in at_work if has_frame(look.threads[0].frames, kind)] for kind in (LOADER_WORKER, POOL_WORKER)
     )
     if mostly(_WAITS_FOR_A_LOADER):
-        loading += (look for look in at_work if _has(look.threads[0].frames, SPAWNING))
-        starting = sum(not _has(look.threads[0].frames, LOADER_TASK) for look in loading)
+        loading += (look for look in at_work if has_frame(look.threads[0].frames, SPAWNING))
+        starting = sum(not has_frame(look.threads[0].frames, LOADER_TASK) for look in loading)
         awaited = _workers(loading, sources)
         return replace(awaited, starting=starting >= _LEAST_SHARE * len(loading)) if awaited else None
     if mostly(_WAITS_FOR_A_PROCESS):
@@ -57,7 +57,7 @@ def waited_for(
 
 
 def takes_results(stack: Stack) -> bool:
-    return _has(stack[:6], _TAKES_RESULTS)
+    return has_frame(stack[:6], _TAKES_RESULTS)
 
 
 def _works_for_the_user(stack: Stack) -> bool:
@@ -70,12 +70,12 @@ def _workers(looks: Sequence[Look], sources: Sources) -> Awaited | None:
 
 
 def waits_for_workers(stack: Stack) -> bool:
-    return any(_has(stack, wait) for wait in (_WAITS_FOR_A_LOADER, _WAITS_FOR_A_PROCESS, _WAITS_FOR_A_FUTURE))
+    return any(has_frame(stack, wait) for wait in (_WAITS_FOR_A_LOADER, _WAITS_FOR_A_PROCESS, _WAITS_FOR_A_FUTURE))
 
 
 def is_out_of_work(stack: Stack) -> bool:
     """It waits on its queue of tasks, or to hand in a result."""
-    return not stack or (meaning_of(stack) != "other" and _has(stack[:5], _ON_A_QUEUE) and not users_frames(stack))
+    return not stack or (meaning_of(stack) != "other" and has_frame(stack[:5], _ON_A_QUEUE) and not users_frames(stack))
 
 
 def name_of(thread: ThreadStack) -> str:
@@ -112,7 +112,3 @@ def _awaited(name: str | None, threads: Sequence[ThreadStack], sources: Sources)
         return None
     state = usual("running" if thread.holds_gil or thread.state == "gil" else thread.state for thread in threads)
     return Awaited(thread=name, state=state, sites=sites, samples=len(threads))
-
-
-def _has(stack: Stack, pattern: re.Pattern[str]) -> bool:
-    return any(pattern.search(line_of(frame)) for frame in stack)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from kubectl_gpudebug.analysis.catalog.stack_signs import LOADER_WORKER
 from kubectl_gpudebug.analysis.catalog.stall_fixes import LOADER_SETTINGS, Framework
-from kubectl_gpudebug.analysis.causes.stack_meaning import line_of
+from kubectl_gpudebug.analysis.causes.stack_meaning import has_frame
 from kubectl_gpudebug.analysis.model.host import BUSY_CORES, HostSummary, ProcessHost
-from kubectl_gpudebug.analysis.model.stacks import Stack, StallCause
+from kubectl_gpudebug.analysis.model.stacks import StallCause
 from kubectl_gpudebug.text import units
 
 Source = Literal["CPU", "disk", "network", "waits"]
@@ -110,7 +110,7 @@ class Loading:
             awaited = self.stalls.awaited.sites[0].stack if self.stalls and self.stalls.awaited else ()
             split = (
                 ", with the IterableDataset split among them"
-                if self._shows(_ITERABLE) or _has(awaited, _ITERABLE)
+                if self._shows(_ITERABLE) or has_frame(awaited, _ITERABLE)
                 else ""
             )
             return f"{'Add workers' if self._workers else 'Load batches in parallel'}: {setting}{split}"
@@ -131,7 +131,7 @@ class Loading:
     @property
     def _uses_data_loader(self) -> bool:
         awaited = self.stalls and self.stalls.awaited
-        return self._shows(_DATA_LOADER) or bool(awaited and _has(awaited.sites[0].stack, LOADER_WORKER))
+        return self._shows(_DATA_LOADER) or bool(awaited and has_frame(awaited.sites[0].stack, LOADER_WORKER))
 
     @property
     def _workers(self) -> int | None:
@@ -162,7 +162,7 @@ class Loading:
 
     def _share_of(self, pattern: re.Pattern[str]) -> float:
         stacks = self.stalls.stacks if self.stalls else ()
-        return sum(ns for stack, ns in stacks if _has(stack, pattern)) / max(1, sum(ns for _, ns in stacks))
+        return sum(ns for stack, ns in stacks if has_frame(stack, pattern)) / max(1, sum(ns for _, ns in stacks))
 
 
 def downloaded_bytes_per_s(host: HostSummary) -> float:
@@ -191,7 +191,3 @@ def cpu_use(own: ProcessHost, workers: int | None) -> str:
 
 def _cpus(cpus: float) -> str:
     return f"{cpus:g} CPU{'s' * (cpus != 1)}"
-
-
-def _has(stack: Stack, pattern: re.Pattern[str]) -> bool:
-    return any(pattern.search(line_of(frame)) for frame in stack)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubectl_gpudebug.analysis.causes.no_progress import (
+from kubectl_gpudebug.analysis.causes.stalls.awaited import waits_for_workers
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import (
     GPU_BUSY_PCT,
     LEAST_BYTES_PER_S,
     Cause,
@@ -11,8 +12,7 @@ from kubectl_gpudebug.analysis.causes.no_progress import (
     uses_gpu,
     whereabouts,
 )
-from kubectl_gpudebug.analysis.causes.stalls.awaited import waits_for_workers
-from kubectl_gpudebug.analysis.causes.still_threads import (
+from kubectl_gpudebug.analysis.causes.stopped.still_threads import (
     LEAST_STILL_S,
     deadlocked,
     describe,
@@ -21,7 +21,7 @@ from kubectl_gpudebug.analysis.causes.still_threads import (
     stuck_thread,
     stuck_workers,
 )
-from kubectl_gpudebug.analysis.causes.stuck_process import stuck_process
+from kubectl_gpudebug.analysis.causes.stopped.stuck_process import stuck_process
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding, Severity, Subject
 from kubectl_gpudebug.analysis.model.host import HostSummary

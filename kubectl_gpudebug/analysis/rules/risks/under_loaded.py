@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gpudebug.analysis.causes.no_progress import no_progress, whereabouts
 from kubectl_gpudebug.analysis.causes.serving import (
     LEAST_SHARE_PCT,
     LONGEST_SCHEDULING_NS,
@@ -12,6 +11,7 @@ from kubectl_gpudebug.analysis.causes.serving import (
     waits_for_requests,
 )
 from kubectl_gpudebug.analysis.causes.stack_meaning import share_pct
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import no_progress, whereabouts
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import is_long_enough, process_label, subject_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kubectl_gpudebug.analysis.causes.no_progress import (
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import (
     BUSY_CORES,
     LEAST_BYTES_PER_S,
     NOTICE_S,
@@ -11,8 +11,8 @@ from kubectl_gpudebug.analysis.causes.no_progress import (
     no_progress,
     whereabouts,
 )
-from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
-from kubectl_gpudebug.analysis.causes.still_threads import describe_workers, stuck_workers
+from kubectl_gpudebug.analysis.causes.stopped.quiet_period import QuietPeriod, quiet_period
+from kubectl_gpudebug.analysis.causes.stopped.still_threads import describe_workers, stuck_workers
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.queries import subject_of

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from kubectl_gpudebug.analysis.breakdown.losses import Feeder, losing_feeders
 from kubectl_gpudebug.analysis.causes.framework import framework_of
-from kubectl_gpudebug.analysis.causes.no_progress import no_progress
 from kubectl_gpudebug.analysis.causes.serving import decodes, pauses_to_schedule
 from kubectl_gpudebug.analysis.causes.stalls import sentences
 from kubectl_gpudebug.analysis.causes.stalls.loading import Loading, cpu_use, traffic
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import no_progress
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.finding import Finding
 from kubectl_gpudebug.analysis.model.host import HostSummary, ProcessHost
@@ -31,7 +31,7 @@ LEAST_LONE_STALL_NS = 500_000_000
 _CAUSES: dict[StallKind, tuple[str, str]] = {
     "loader": ("input", "stalls waiting for input"),
     "gc": ("garbage collection", "stalls to collect garbage"),
-    "gil": ("the GIL, which another thread holds,", "stalls waiting for the GIL"),
+    "gil": ("Python's GIL", "stalls waiting for the GIL"),
     "lock": ("a lock or another thread", "stalls waiting for a lock"),
     "blocking-call": ("a blocking call", "stalls in a blocking call"),
     "tokenizer": ("tokenising", "stalls to tokenise"),
@@ -156,10 +156,8 @@ def _without_cause(feeder: Feeder, summary: Summary) -> Finding:
     fix = f"The cause is not known. {_what_would_tell(feeder)}"
     small = [each for each in feeder.process.stall_causes if each.cause and each.samples >= LEAST_SAMPLES]
     if small[1:] and sum(each.share_pct for each in small) >= LEAST_SHARE_PCT:
-        lines.insert(
-            0,
-            f"It divides among {', '.join(f'{each.cause} ({units.percent(_cost_pct(each, feeder))})' for each in small)}",
-        )
+        costs = (f"{each.cause} ({units.percent(_cost_pct(each, feeder))})" for each in small)
+        lines.insert(0, f"It divides among {', '.join(costs)}")
         fix = "No one cause stands out. The flame graph of export --format html shows the lines of each."
     finding = feeder.finding(RULE.id, _title("the host", cost_pct, feeder), lines, fix, cost_pct, None)
     return feeder.noting_cpu_waits(replace(finding, place=sites[0].quoted if sites else None), summary.host)

@@ -5,7 +5,9 @@ figures are the working process's, so only what the quiet one itself waits for c
 """
 
 from kubectl_gpudebug.analysis.aggregate.gpu_sharing import SMALLEST_TENANT_BYTES
-from kubectl_gpudebug.analysis.causes.no_progress import (
+from kubectl_gpudebug.analysis.causes.serving import is_known_server
+from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
+from kubectl_gpudebug.analysis.causes.stopped.no_progress import (
     GPU_BUSY_PCT,
     PAUSE_FACTOR,
     WARNING_S,
@@ -13,9 +15,7 @@ from kubectl_gpudebug.analysis.causes.no_progress import (
     NoProgress,
     uses_gpu,
 )
-from kubectl_gpudebug.analysis.causes.quiet_period import quiet_period
-from kubectl_gpudebug.analysis.causes.serving import is_known_server
-from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
+from kubectl_gpudebug.analysis.causes.stopped.quiet_period import quiet_period
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread
 from kubectl_gpudebug.analysis.model.summary import GpuSummary, ProcessSummary, Summary

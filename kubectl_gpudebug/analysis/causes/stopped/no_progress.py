@@ -5,11 +5,11 @@ from typing import Literal, get_args
 
 from kubectl_gpudebug.analysis.catalog.programs import COMPILERS, NOTEBOOK
 from kubectl_gpudebug.analysis.catalog.stack_signs import Meaning
-from kubectl_gpudebug.analysis.causes.quiet_period import QuietPeriod, quiet_period
 from kubectl_gpudebug.analysis.causes.serving import is_known_server, listening_ports, waits_for_requests
 from kubectl_gpudebug.analysis.causes.stack_meaning import meaning_of
 from kubectl_gpudebug.analysis.causes.stalls.sentences import STATES
-from kubectl_gpudebug.analysis.causes.still_threads import deadlocked
+from kubectl_gpudebug.analysis.causes.stopped.quiet_period import QuietPeriod, quiet_period
+from kubectl_gpudebug.analysis.causes.stopped.still_threads import deadlocked
 from kubectl_gpudebug.analysis.model.evidence import Evidence
 from kubectl_gpudebug.analysis.model.queries import main_thread, process_label
 from kubectl_gpudebug.analysis.model.summary import ProcessSummary, Summary
