@@ -33,7 +33,14 @@ def stacks_section(summary: Summary, width: int) -> Section:
     lines = [line for group in groups[:_TOP_GROUPS] for line in _group(group, len(summary.processes) > 1, width)]
     if groups[_TOP_GROUPS:]:
         lines.append(Text(f"  {wording.left_out(len(groups) - _TOP_GROUPS)}", "dim"))
-    return titled("STACKS", lines, "of the threads and workers that make no calls; equal ones are grouped")
+    return titled("STACKS", lines, f"of the threads that make no calls{_unread(summary)}; equal ones are grouped")
+
+
+def _unread(summary: Summary) -> str:
+    stopped = [(each.python.threads, each.host) for each in summary.processes if each.python and each.python.threads]
+    read = sum(len({thread.worker_pid for thread in threads} - {None}) for threads, _ in stopped)
+    workers = sum(host.workers or 0 for _, host in stopped if host)
+    return f", with {read} of {workers} workers read" if read < workers else ""
 
 
 def _group(group: Group, several_processes: bool, width: int) -> Iterator[Text]:

@@ -7,9 +7,11 @@ import pytest
 from msgspec.structs import replace
 from rich.text import Text
 
+from kubectl_gpudebug.analysis.live.watch import Watch
 from kubectl_gpudebug.analysis.model.summary import ErrorSummary
 from kubectl_gpudebug.records.pod import EARLIER_XIDS
 from kubectl_gpudebug.records.redaction import hide_secrets_in_code
+from kubectl_gpudebug.records.stacks import StackSamples
 from kubectl_gpudebug.records.trace import CALLS_IN_FLIGHT
 from kubectl_gpudebug.views.html.flame import flame_graph
 from kubectl_gpudebug.views.html.report import html_report
@@ -21,7 +23,7 @@ from tests.unit.test_export import parsed
 from tests.unit.test_live_view import snapshot_of
 from tests.unit.test_stall_causes import FROM_WORKERS, IN_A_WORKER, ITEM
 from tests.unit.test_still_threads import printed
-from tests.unit.traces import finished
+from tests.unit.traces import EPOCH, SECOND, finished
 
 MARKUP = "</text><script>alert(1)</script>"
 TWO_CAUSES = SampledJob(
@@ -61,6 +63,20 @@ def test_at_80_by_24_the_live_view_shows_the_steps_and_the_line_above_the_fix():
     assert "Where  data.py:8 (Clips.__getitem__): `return decode(path)`" in lines[3]
     assert "Fix" in lines[4]
     assert any("41 MainThread" in line.plain for line in draw(snapshot, Choices(zoom="trace"), Text(), 120, 24).lines)
+
+
+def test_a_cause_that_shows_after_its_finding_was_raised_is_told_once():
+    records = (
+        each
+        for each in sampled_records(TWO_CAUSES, **OPTIONS)
+        if getattr(each, "at_ns", 0) > EPOCH + 6 * SECOND or not isinstance(each, StackSamples)
+    )
+    watch = Watch()
+    changes = [change for record in records for change in watch.add(record)]
+
+    assert [(each.state, each.finding.cause) for each in changes] == [
+        ("raised", cause) for cause in (None, "loader", "blocking-call")
+    ]
 
 
 def test_a_healthy_report_drops_stall_sites_harmless_codes_and_blind_spots_that_always_hold():

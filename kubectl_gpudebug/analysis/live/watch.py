@@ -57,6 +57,7 @@ class Watch:
         self._recent = RecentFold(self.fold)
         self._judged_at_ns = 0
         self._shown: dict[_Key, list[Finding]] = {}
+        self._told_causes: dict[_Key, set[str | None]] = {}
         self._contrary: dict[_Key, int] = {}  # judgements in a row that went against what is shown
         self._doubts = 0
 
@@ -95,7 +96,7 @@ class Watch:
             found[_key(finding)].append(finding)
         self._contrary = {key: self._contrary.get(key, 0) + 1 for key in found.keys() ^ self._shown.keys()}
         for key in [key for key in self._shown if self._contrary.get(key, 0) >= CLEAR_AFTER]:
-            del self._contrary[key]
+            del self._contrary[key], self._told_causes[key]
             yield from (Change("cleared", finding) for finding in self._shown.pop(key))
         for key, same in found.items():
             if key in self._shown:
@@ -105,7 +106,11 @@ class Watch:
             self._shown[key] = same
             self._contrary.pop(key, None)
             if is_news:
-                yield from (Change("raised", finding) for finding in same)
+                self._told_causes[key] = set()
+            # The first samples may be too few to show a cause, so one that shows later is news too.
+            news = [each for each in same if is_news or (each.cause and each.cause not in self._told_causes[key])]
+            self._told_causes[key].update(each.cause for each in news)
+            yield from (Change("raised", finding) for finding in news)
 
     def _current_verdict(self, latest: Summary) -> CurrentVerdict:
         before = self.current

@@ -15,7 +15,7 @@ from kubectl_gpudebug.commands.completion.line import Line, options_of
 # bash expands what is offered, so a name with $( in it would run.
 _SAFE = re.compile(r"[\w./~-][\w.:@/+=,-]*", re.ASCII)
 _RECORDING_EXTENSION = "gpudebug"
-_SIDES = {"A": "TARGET|FILE", "B": "TARGET|FILE"}
+_SIDES = {"BEFORE": "TARGET|FILE", "AFTER": "TARGET|FILE"}
 
 
 class Directive(IntFlag):
