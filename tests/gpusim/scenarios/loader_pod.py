@@ -75,6 +75,9 @@ def starved_epoch(step, options: argparse.Namespace) -> list[float]:
         for _ in range(options.steps + 1):
             pool.map(load_sample, [options.load_ms] * 4, chunksize=1)
             step()
+        # Workers inherit run.py's handler, so one that is about to block can miss the pool's SIGTERM.
+        pool.close()
+        pool.join()
     return []
 
 
