@@ -335,6 +335,31 @@ def test_checkpoints_that_recur_warn_with_their_cost_and_rhythm():
     assert re.search(r"about 5.0 s every 1[01].\d s, once in about 1[12]0 steps", finding.evidence[1])
 
 
+SLEEPING = thread("/app/train.py:5:log", LOOP, state="sleep")
+COMPUTING = thread("/app/train.py:33:mix", LOOP)
+
+
+@pytest.mark.parametrize(
+    ("pauses", "steps_per_s", "idle_pcts"),
+    [
+        ([pause(80, SLEEPING)], 7.7, [None]),
+        ([pause(40, SLEEPING), pause(40, COMPUTING)], 7.7, [50, 50]),
+        ([pause(80, SLEEPING, hidden=True)], 12.3, [38]),
+    ],
+    ids=["alone", "shared by two causes", "partly hidden by queued work"],
+)
+def test_a_stall_in_each_step_is_counted_whole(pauses, steps_per_s, idle_pcts):
+    findings = explained(SampledJob(*pauses)).findings
+
+    for finding, idle_pct in zip(findings, idle_pcts, strict=True):
+        text = "\n".join(finding.evidence)
+        per_s = re.search(r"([\d.]+) stalls a second of about 8\d.\d ms, one in each step", text)
+        part = re.search(r"waits for this in about (\d+)%", text)
+        assert per_s, text
+        assert float(per_s[1]) == pytest.approx(steps_per_s, rel=0.15)
+        assert (part and int(part[1])) == pytest.approx(idle_pct, abs=8)
+
+
 @pytest.mark.parametrize(("ms", "verdict"), [(6000, "inconclusive"), (2000, "healthy")])
 @pytest.mark.parametrize("every", [150, 179], ids=["in the middle", "to the end"])
 def test_one_checkpoint_is_information_and_a_large_one_is_not_healthy(ms, verdict, every):

@@ -97,6 +97,12 @@ class StallCause(msgspec.Struct, frozen=True, kw_only=True):
     read_bytes_per_s: float | None = None  # the container's, from disk, during these stalls
     written_bytes_per_s: float | None = None
     _stacks: tuple[tuple[Stack, int], ...] = ()  # each with its time in ns
+    _idle_share: float = 1.0
+
+    @property
+    def idle_share(self) -> float:
+        """Of the time in stalls of this length. The rest has other causes, or is hidden by queued work."""
+        return self._idle_share
 
     @property
     def stacks(self) -> tuple[tuple[Stack, int], ...]:

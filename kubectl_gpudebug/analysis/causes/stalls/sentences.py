@@ -14,6 +14,7 @@ _LEAST_SECOND_SITE_PCT = 20.0
 _EACH_STEP = (0.6, 1.7)  # stalls in a step
 _WHOLE_PHASE_NS = 1_000_000_000
 _MOST_ROUGH_STEPS = 20
+_NEARLY_ALL = 0.75
 
 STATES: dict[str | None, str] = {
     "running": "computing",
@@ -33,7 +34,7 @@ def rhythm(stalls: StallCause, cost_pct: float, pace: ProcessPace) -> str:
     length = units.duration(stalls.typical_ns)
     if not stalls.recurs:
         return f"It happened once in the trace, and the GPU waited {units.duration(cost_pct * pace.traced_s * 1e7)}"
-    per_s = cost_pct * 1e7 / max(1, stalls.typical_ns)
+    per_s = cost_pct * 1e7 / max(1, stalls.typical_ns * stalls.idle_share)
     if pace.time.measured:
         return f"{units.counted(max(1, round(per_s * pace.traced_s)), 'stall')} of about {length}"
     if stalls.cause in PHASES and stalls.typical_ns < _WHOLE_PHASE_NS:  # its own calls cut it into several stalls
@@ -49,6 +50,12 @@ def rhythm(stalls: StallCause, cost_pct: float, pace: ProcessPace) -> str:
             f"{line}, once in about {round(steps) if steps < _MOST_ROUGH_STEPS else float(f'{steps:.2g}'):,.0f} steps"
         )
     return f"{line}, {'one' if in_a_step <= _EACH_STEP[1] else 'several'} in each step"
+
+
+def idle_part(stalls: StallCause) -> Iterator[str]:
+    """Says why the stalls of `rhythm` add up to more than the finding's cost."""
+    if stalls.recurs and stalls.idle_share < _NEARLY_ALL:
+        yield f"The GPU waits for this in about {100 * stalls.idle_share:.0f}% of those stalls' time"
 
 
 def whereabouts(stalls: StallCause) -> Iterator[str]:

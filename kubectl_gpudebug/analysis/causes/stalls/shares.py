@@ -118,6 +118,7 @@ def _causes(pool: Sequence[_Seen], sources: Sources) -> Iterator[StallCause]:
             read_bytes_per_s=read,
             written_bytes_per_s=written,
             _stacks=_stacks(cause, looks),
+            _idle_share=_idle_share(looks, typical_ns, pool),
         )
 
 
@@ -159,6 +160,16 @@ def _typical_ns(looks: Sequence[Look]) -> int:
     lengths_ns = sorted((look.gap.length_ns, look.weight_ns) for look in looks if look.gap)
     sums_ns = list(accumulate(weight_ns for _, weight_ns in lengths_ns))
     return next(length for (length, _), sum_ns in zip(lengths_ns, sums_ns, strict=True) if 2 * sum_ns >= sums_ns[-1])
+
+
+def _idle_share(looks: Sequence[Look], typical_ns: int, pool: Sequence[_Seen]) -> float:
+    def in_such_gaps_ns(some: Iterable[Look]) -> int:
+        shortest_ns, longest_ns = typical_ns / _ALIKE_FACTOR, typical_ns * _ALIKE_FACTOR
+        return sum(look.weight_ns for look in some if look.gap and shortest_ns <= look.gap.length_ns <= longest_ns)
+
+    stalled_ns = in_such_gaps_ns(look for seen in pool for look in seen.looks if look.kind == "stall")
+    hidden = stalled_ns > in_such_gaps_ns(each.look for seen in pool for each in seen.stalls)
+    return in_such_gaps_ns(looks) / stalled_ns / (_SAMPLING_SLACK if hidden else 1) if stalled_ns else 1.0
 
 
 def _times(cause: StallKind | None, seen: _Seen, looks: set[Look]) -> int:

@@ -119,10 +119,11 @@ def _with_cause(feeder: Feeder, stalls: StallCause, summary: Summary) -> Finding
     assert stalls.cause
     cost_pct, lone = _cost_pct(stalls, feeder), not (stalls.recurs or feeder.measured)
     rhythm = sentences.rhythm(replace(stalls, recurs=not lone), cost_pct, feeder.pace)
-    lines = [*sentences.whereabouts(stalls), rhythm]
+    rhythm += _upload(feeder) if stalls.cause == "loader" else ""
+    lines = [*sentences.whereabouts(stalls), rhythm, *sentences.idle_part(stalls)]
     if stalls.cause == "loader":
         loading = _loading(feeder, stalls, summary)
-        lines, fix = [*lines[:-1], rhythm + _upload(feeder), *loading.evidence()], loading.fix()
+        lines, fix = [*lines, *loading.evidence()], loading.fix()
     else:
         fix = sentences.fix_for(stalls, framework_of(feeder.process))
     title = _title(_CAUSES[stalls.cause][0], cost_pct, feeder)
