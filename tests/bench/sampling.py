@@ -30,17 +30,18 @@ def traced(job, stacks):
 
 
 def measures():
-    command = scenario_command("loader-pod", "--load-ms", 30, "--epochs", 1, "--steps", 200)
-    with TemporaryDirectory() as folder, Program(command, install_driver(Path(folder, "driver"))) as job:
+    command = scenario_command("loader-pod", "--gpus", RANKS, "--load-ms", 30, "--epochs", 1, "--steps", 200)
+    with TemporaryDirectory() as folder, Program(command, install_driver(Path(folder, "driver"), RANKS)) as job:
         turns = [(job.ask("")["elapsed_s"], traced(job, False), traced(job, True)) for _ in range(TURNS)]
     untraced_s = median(turn[0] for turn in turns)
     (_, plain_pct), (sampled_s, sampled_pct) = (
         [median(turn[at][n] for turn in turns) for n in (0, 1)] for at in (1, 2)
     )
-    trace = turns[-1][2][2]
-    ranks, workers = trace.all(StackSamples), trace.all(WorkerStacks)
+    traces = [turn[2][2] for turn in turns]
+    ranks, workers = traces[-1].all(StackSamples), traces[-1].all(WorkerStacks)
     shown = [
         any(each.cause == "loader" and each.awaited for each in process.stall_causes[:1])
+        for trace in traces
         for process in trace.summary.processes
         if process.calls
     ]
@@ -49,4 +50,4 @@ def measures():
     yield Measure("the agent's CPU, with py-spy and its start", sampled_pct, "%", AGENT_CAP_PCT)
     counts = f"{len(ranks)} samples of ranks, {len(workers)} of workers"
     yield Measure("  of which for sampling", sampled_pct - plain_pct, "%", SAMPLING_PCT, counts)
-    yield Measure("ranks whose stalls are not traced to their workers' line", RANKS - sum(shown), "", 0)
+    yield Measure("ranks whose stalls are not traced to their workers' line", RANKS * TURNS - sum(shown), "", 0)

@@ -18,6 +18,7 @@ _KERNELS_A_STEP, _KERNEL_US, _HOST_WORK = 40, 1000, 20_000
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser("loader-pod", description=__doc__)
     parser.add_argument("--ranks", type=int, default=8)
+    parser.add_argument("--gpus", type=int, help="the node's first N, for the ranks; by default they share one")
     parser.add_argument("--workers", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--steps", type=int, default=80, help="in an epoch; a step takes 40 ms of the GPU")
@@ -46,6 +47,8 @@ def start_rank(rank: int, options: argparse.Namespace) -> tuple:
         return os.fdopen(commands[1], "w"), os.fdopen(replies[0])
     try:
         os.close(commands[1])
+        if options.gpus:
+            os.environ["GPUSIM_GPUS"] = str(rank % options.gpus)
         gpu, out = Gpu(), os.fdopen(replies[1], "w")
         launch = gpu.kernel("gemm", _KERNEL_US)
 
