@@ -119,13 +119,13 @@ def _with_cause(feeder: Feeder, stalls: StallCause, summary: Summary) -> Finding
     assert stalls.cause
     cost_pct, lone = _cost_pct(stalls, feeder), not (stalls.recurs or feeder.measured)
     rhythm = sentences.rhythm(replace(stalls, recurs=not lone), cost_pct, feeder.pace)
-    rhythm += _upload(feeder) if stalls.cause == "loader" else ""
-    lines = [*sentences.whereabouts(stalls), rhythm, *sentences.idle_part(stalls)]
     if stalls.cause == "loader":
         loading = _loading(feeder, stalls, summary)
-        lines, fix = [*lines, *loading.evidence()], loading.fix()
+        rhythm += _upload(feeder)
+        details, fix = [*loading.evidence()], loading.fix()
     else:
-        fix = sentences.fix_for(stalls, framework_of(feeder.process))
+        details, fix = [], sentences.fix_for(stalls, framework_of(feeder.process))
+    lines = [*sentences.whereabouts(stalls), rhythm, *sentences.idle_part(stalls), *details]
     title = _title(_CAUSES[stalls.cause][0], cost_pct, feeder)
     finding = feeder.finding(RULE.id, title, lines, fix, cost_pct, stalls.cause)
     finding = replace(finding, place=sentences.line_to_look_at(stalls))
