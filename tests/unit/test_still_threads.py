@@ -18,13 +18,16 @@ STUCK = thread(ITEM, *IN_A_WORKER, state="socket")
 OUT_OF_WORK = thread("lib/multiprocessing/queues.py:1:Queue.get", *IN_A_WORKER, state="pipe")
 
 
-def stopped(*ranks, workers=(), source=(), written_mb=0):
-    """Each rank is its threads. The workers are those of the last."""
+def stopped(*ranks, workers=(), source=(), written_mb=0, pool_size=0):
+    """Each rank is its threads. The workers are those of the last; `pool_size` counts the unread ones too."""
     ids = range(1, len(ranks) + 1)
     records = [Gpu("GPU-0"), *(process(id, rank=id - 1 if ranks[1:] else None) for id in ids), start(), *source]
     for number in range(30):
         at_ns = EPOCH + number * HALF
-        loads = tuple(ProcessLoad(id, threads=(ThreadLoad(40 + id, "python", "S", "futex_wait"),)) for id in ids)
+        loads = tuple(
+            ProcessLoad(id, threads=(ThreadLoad(40 + id, "python", "S", "futex_wait"),), workers=pool_size)
+            for id in ids
+        )
         records += (
             GpuSample("GPU-0", at_ns, 0, processes=tuple(GpuProcess(40 + id) for id in ids)),
             HostSample(at_ns, at_ns + HALF, disk_written_bytes=written_mb << 19, processes=loads),
@@ -78,6 +81,13 @@ def test_equal_stacks_are_grouped_across_ranks_with_the_odd_one_first():
     assert stacks.count("train.py:30") == stacks.count("queues.py") == 1
     assert stacks.index("1 worker (PID 102)") < stacks.index("7 threads: MainThread, in ranks 0-6")
     assert "2 workers (PID 100, 101)" in stacks.replace(" and ", ", ")
+
+
+@pytest.mark.parametrize(("pool_size", "note"), [(9, ", with 2 of 9 workers read"), (2, "")])
+def test_the_stacks_say_when_some_workers_were_not_read(pool_size, note):
+    summary = stopped([WAITS_FOR_WORKERS], workers=[STUCK, OUT_OF_WORK], pool_size=pool_size)
+
+    assert f"of the threads that make no calls{note}; equal" in printed(summary)
 
 
 @pytest.mark.parametrize(("written_mb", "said"), [(1024, "writes or sends 1.0 GiB/s"), (0, "wrote under 1.0 MiB/s")])
